@@ -1,0 +1,1 @@
+"""Default settings and rules. Installed as the package `safekv_configs`."""

@@ -1,0 +1,1 @@
+"""The `safekv` command line, its settings file, and evaluation."""

@@ -1,0 +1,1 @@
+"""One module for each subcommand. Each has `run(arguments) -> exit status`."""

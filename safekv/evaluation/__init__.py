@@ -1,0 +1,1 @@
+"""Stories and benchmarks, run against servers that they start themselves."""

@@ -1,0 +1,1 @@
+"""All that runs beside an engine. The modules at this level need only the base install."""

@@ -1,0 +1,1 @@
+"""The authenticating proxy that gives each request its derived salt."""

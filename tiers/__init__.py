@@ -1,0 +1,1 @@
+"""Text in, boundary out: where does the first sensitive character stand?"""
