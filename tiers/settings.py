@@ -1,0 +1,93 @@
+"""The settings of the three tiers. Importing this loads no model and no rule."""
+
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+
+def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
+    folder: Path = (info.context or {}).get("folder", Path())
+    return folder / path.expanduser()
+
+
+RelativePath = Annotated[Path, AfterValidator(_beside_the_file)]
+Probability = Annotated[float, Field(gt=0, le=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+
+
+class RuleSettings(Section):
+    files: tuple[RelativePath, ...] = ()
+    """Your own rule files, relative to the settings file."""
+    defaults: bool = True
+    """Whether the rules that ship with SafeKV apply as well."""
+
+
+class ClassifierSettings(Section):
+    model: str = "dslim/distilbert-NER"
+    """A Hugging Face token classifier, by name or folder."""
+    low: Probability = 0.3
+    """Scores under this are clear."""
+    high: Probability = 0.8
+    """Scores from this up are private. Those between the two go to Tier 3."""
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
+    """`cpu`, `cuda` or `cuda:N`. `auto` takes a GPU where there is one."""
+    threads: Annotated[int, Field(ge=1)] = 1
+    """CPU threads for each replica."""
+
+    @model_validator(mode="after")
+    def _thresholds_are_ordered(self) -> Self:
+        if self.low > self.high:
+            raise ValueError("`low` must not be above `high`")
+        return self
+
+
+class ValidatorSettings(Section):
+    enabled: bool = True
+    """Without Tier 3, what Tier 2 doubts stays private."""
+    url: str | None = None
+    """The base URL of an OpenAI-compatible server, ending in /v1."""
+    model: str | None = None
+    """The model to ask. By default, the first that the server lists."""
+    api_key: SecretStr | None = None
+    """Sent as a bearer token."""
+    timeout_seconds: Annotated[float, Field(gt=0)] = 10
+    """For one question, its wait for a free slot included."""
+    concurrency: Annotated[int, Field(ge=1)] = 4
+    """The most questions that the server is asked at once."""
+    history_chars: Annotated[int, Field(ge=0)] = 2000
+    """How much of the text before a doubtful span the model is shown."""
+    max_doubts: Annotated[int, Field(ge=1)] = 8
+    """The most questions about one text. Further doubts stay private."""
+    clear_below: Annotated[float, Field(gt=0, le=0.5)] = 0.3
+    """A span is cleared when the model gives "private" a probability under this."""
+    cooldown_seconds: Annotated[float, Field(gt=0)] = 15
+    """How long a failing server is left alone."""
+
+    @field_validator("url")
+    @classmethod
+    def _is_http(cls, url: str | None) -> str | None:
+        if url is not None and not url.lower().startswith(("http://", "https://")):
+            raise ValueError("should start with http:// or https://")
+        return url and url.rstrip("/")
+
+
+class TierSettings(Section):
+    tier1: RuleSettings = RuleSettings()
+    """Rules: patterns, checksums and keyword lists."""
+    tier2: ClassifierSettings = ClassifierSettings()
+    """The token classifier."""
+    tier3: ValidatorSettings = ValidatorSettings()
+    """The LLM that settles the classifier's doubts."""
