@@ -1,0 +1,69 @@
+"""Who a request belongs to, carried in the one field that every engine has: its cache salt.
+
+A salt reads `skv1-<policy>-<account>-<scope>`. The account is a pseudonym, safe to log. The scope
+names a namespace in the engine's cache, so the salt as a whole is a secret.
+"""
+
+import hmac
+import re
+import secrets
+from dataclasses import dataclass
+from enum import StrEnum
+
+MIN_SECRET_BYTES = 16
+
+
+class Policy(StrEnum):
+    ISOLATED = "isolated"
+    """Lends and borrows nothing."""
+    DECLARED = "declared"
+    """Shares the prefixes that the operator lists. Its text never goes to the detector."""
+    DETECTED = "detected"
+    """Shares those, and what the tiers clear."""
+
+
+_SALT = re.compile(rf"skv1-({'|'.join(Policy)})-([0-9a-f]{{32}})-[0-9a-f]{{32}}")
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """What the hook needs to know of a salt. The engine's own hashing does the namespacing."""
+
+    policy: Policy
+    account: str
+
+    @classmethod
+    def from_salt(cls, salt: str | None) -> "Scope":
+        """A missing or foreign salt neither lends nor borrows."""
+        match = _SALT.fullmatch(salt or "")
+        return cls(Policy(match[1]), match[2]) if match else cls(Policy.ISOLATED, "")
+
+
+def derive_salt(
+    secret: bytes, account: str, *, user: str = "", policy: Policy = Policy.DETECTED
+) -> str:
+    """The salt for one account, or for one end user within it.
+
+    All users of an account have one vote between them, and none reads another's private blocks.
+    """
+    scope = _keyed_name(secret, "scope", policy, account, user)
+    return f"skv1-{policy}-{pseudonym(secret, account)}-{scope}"
+
+
+def pseudonym(secret: bytes, account: str) -> str:
+    """The name under which the detector knows an account."""
+    return _keyed_name(secret, "account", account)
+
+
+def single_use_salt() -> str:
+    """For a request that came with no salt: a namespace that no other request can name."""
+    return f"once-{secrets.token_hex(16)}"
+
+
+def _keyed_name(secret: bytes, *fields: str) -> str:
+    if len(secret) < MIN_SECRET_BYTES:
+        raise ValueError(f"the salt secret needs at least {MIN_SECRET_BYTES} bytes")
+    # Lengths go in too, or tenant `ab` with user `c` would be tenant `a` with user `bc`.
+    encoded = (field.encode(errors="surrogatepass") for field in fields)
+    message = b"".join(len(field).to_bytes(4, "big") + field for field in encoded)
+    return hmac.digest(secret, message, "sha256")[:16].hex()

@@ -1,0 +1,45 @@
+"""A hook's settings. Beside vLLM or SGLang each is a variable: `SAFEKV_` and its name."""
+
+import os
+import socket
+from collections.abc import Mapping
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta
+
+from serving_hooks import link_security
+
+
+class HookSettings(msgspec.Struct, frozen=True, kw_only=True):
+    detector: str | None = None
+    """The detector's ZeroMQ address. With none, only declared prefixes are shared."""
+    link_key: str | None = None
+    """What `safekv link-key` prints. Required unless the address is IPC or loopback."""
+    engine_name: Annotated[str, Meta(max_length=128)] = socket.gethostname()[:128]
+    """How this engine appears in the detector's status."""
+    max_indexed_blocks: Annotated[int, Meta(ge=1)] = 200_000
+    max_queue_bytes: Annotated[int, Meta(ge=2**20)] = 32 * 2**20
+    """For each of the two queues between the engine and the link."""
+    heartbeat_seconds: Annotated[float, Meta(ge=0.05, le=60)] = 1.0
+
+    def __post_init__(self) -> None:
+        if self.detector:
+            link_security.check_address(self.detector, has_key=bool(self.link_key))
+        if self.link_key:
+            link_security.EngineKey.parse(self.link_key)
+
+    def __repr__(self) -> str:
+        return f"HookSettings(detector={self.detector!r}, engine_name={self.engine_name!r})"
+
+    @classmethod
+    def from_environment(cls, environment: Mapping[str, str] = os.environ) -> "HookSettings":
+        values = {}
+        for field in msgspec.structs.fields(cls):
+            variable = f"SAFEKV_{field.name.upper()}"
+            if text := environment.get(variable, "").strip():
+                try:
+                    values[field.name] = msgspec.convert(text, field.type, strict=False)
+                except msgspec.ValidationError as error:
+                    raise ValueError(f"{variable}: {error}") from None
+        return cls(**values)
