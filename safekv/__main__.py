@@ -1,0 +1,5 @@
+import sys
+
+from safekv.cli import main
+
+sys.exit(main())
