@@ -15,7 +15,7 @@ from tiers.yaml_file import FileError
 BATCH_SIZE = 16
 _HARMLESS_LABELS = {"o", "misc", "org", "loc"}
 """General-purpose taggers also mark products, firms and countries, which identify nobody."""
-_CHAT_MARKUP = re.compile(r"<\|\w{1,24}\|>(?:system|user|assistant|tool)?")
+_NOISE = re.compile(r"<\|\w{1,24}\|>(?:system|user|assistant|tool)?|(\D{1,4}?)\1{7,}")
 
 
 def from_pretrained(loader: Any, name: str, **options: Any) -> Any:
@@ -94,5 +94,5 @@ class HubScorer:
 
 
 def _readable(text: str) -> str:
-    """A tagger has never seen a chat template, and takes its markers for names."""
-    return _CHAT_MARKUP.sub(lambda match: " " * len(match[0]), text)
+    """A tagger takes chat markers for names, and a long repetition blinds it to real ones."""
+    return _NOISE.sub(lambda match: " " * len(match[0]), text)

@@ -32,7 +32,8 @@ async def test_clean_text_is_shareable(cascade):
     assert [verdict.finding for verdict in verdicts] == [None] * 3
 
 
-async def test_text_dense_in_tokens_is_read_to_its_end(cascade):
-    noise = "!?" * 700 + " That was only noise, and here is the real question for you."
+@pytest.mark.parametrize("filler", ["!?" * 700, "水" * 1400], ids=["punctuation", "characters"])
+async def test_text_dense_in_tokens_is_read_to_its_end(cascade, filler):
+    noise = filler + " That was only noise, and here is the real question for you."
     (verdict,) = await cascade.judge([noise + " My name is Margaret Ellison."])
     assert verdict.finding.start <= len(noise) + len(" My name is ")
