@@ -19,7 +19,7 @@ from serving_hooks.mailbox import Mailbox
 from serving_hooks.scope import Policy, Scope
 from serving_hooks.settings import HookSettings
 from serving_hooks.vocabulary import Tokenizer, UnknownTokenizerError, Vocabulary
-from serving_hooks.wire import MAX_PROMPT_TOKENS, Hello, Loan, Publish
+from serving_hooks.wire import MAX_PROMPT_TOKENS, Hello, Loan, Mode, Publish
 
 logger = logging.getLogger(__name__)
 
@@ -49,6 +49,8 @@ class Lookup:
     """A resident key for each leading block: the request's own, or else a lent one."""
     borrowed: list[tuple[int, Digest, str]] = field(default_factory=list)
     """The position, digest and creator of each block that is lent."""
+    num_shadow_blocks: int = 0
+    """In shadow mode, how long `keys` would have been with borrowing."""
 
 
 class Hook:
@@ -85,7 +87,8 @@ class Hook:
             vocabulary = Vocabulary.from_tokenizer(tokenizer)
         except UnknownTokenizerError as error:
             logger.warning("SafeKV shares only declared prefixes, because %s", error)
-            return cls(Model(model_name, b"", block_size), HookSettings(), declared)
+            unlinked = HookSettings(mode=settings.mode)
+            return cls(Model(model_name, b"", block_size), unlinked, declared)
         hook = cls(Model(model_name, vocabulary.fingerprint, block_size), settings, declared)
         if settings.detector:
             hook._link = Link(settings, hook.mailbox, vocabulary, hook.hello)
@@ -94,6 +97,11 @@ class Hook:
     def close(self) -> None:
         if self._link:
             self._link.close()
+
+    @property
+    def mode(self) -> Mode:
+        renewal, own = self.mailbox.last_renewal, self._settings.mode
+        return own.or_stricter(renewal.mode) if renewal and renewal.mode is not own else own
 
     def step(self, load: float = 0.0) -> None:
         """Apply the detector's orders. `load` runs from 0, idle, to 1, all it can serve."""
@@ -123,6 +131,8 @@ class Hook:
                     break
             else:
                 break
+        if lookup.borrowed and self.mode is Mode.SHADOW:
+            return Lookup(found[: lookup.borrowed[0][0]], num_shadow_blocks=len(found))
         return lookup
 
     def record(self, prompt: Prompt, lookup: Lookup, num_cached_blocks: int) -> None:
@@ -133,7 +143,10 @@ class Hook:
         self.counters["prompt_tokens"] += len(prompt.token_ids)
         self.counters["own_tokens"] += (num_cached_blocks - len(borrowed)) * block_size
         self.counters["borrowed_tokens"] += len(borrowed) * block_size
-        if scope.policy is Policy.ISOLATED:
+        # An engine always computes the last token, so a block that ends the prompt saves nothing.
+        num_shadow_blocks = min(lookup.num_shadow_blocks, (len(prompt.token_ids) - 1) // block_size)
+        self.counters["shadow_tokens"] += max(0, num_shadow_blocks - num_cached_blocks) * block_size
+        if scope.policy is Policy.ISOLATED or self.mode is Mode.OFF:
             return
 
         for lender, blocks in groupby(borrowed, key=lambda block: block[2]):
@@ -170,7 +183,7 @@ class Hook:
 
     def hello(self) -> Hello:
         """The one method that the link's thread calls."""
-        now = self._clock()
+        now, renewal = self._clock(), self.mailbox.last_renewal
         # An idle engine does not step, so its last figure would stand for ever.
         is_idle = now - self._loaded_at > 5 * self._settings.heartbeat_seconds
         return Hello(
@@ -181,16 +194,18 @@ class Hook:
             model=self.model,
             load=0.0 if is_idle else self._load,
             counters={**self.counters, "indexed_blocks": len(self._index.entries)},
+            switched_to=renewal.mode if renewal and renewal.is_switched else None,
         )
 
     def _lendable(self, prompt: Prompt, account: str) -> Iterator[tuple[Digest, Entry]]:
         """The leading blocks that this account may borrow, up to the first that it may not."""
         policy = prompt.scope.policy
-        if policy is Policy.ISOLATED:
+        if policy is Policy.ISOLATED or self.mode is Mode.OFF:
             return
-        declared = self._declared.entries
+        declared, renewal = self._declared.entries, self.mailbox.last_renewal
         is_leased = policy is Policy.DETECTED and self._index.is_leased(self._clock())
-        promoted = self._index.entries if is_leased else {}
+        is_suspended = renewal is not None and account in renewal.suspended
+        promoted = self._index.entries if is_leased and not is_suspended else {}
         for digest in self.model.digests(prompt.adapter, prompt.tokens):
             entry = declared.get(digest) or promoted.get(digest)
             if entry is None or account in entry[0].barred:

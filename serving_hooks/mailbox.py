@@ -34,6 +34,8 @@ class Mailbox:
         self.boot = secrets.token_hex(8)
         self.epoch = 0
         self.counters: Counter[str] = Counter()
+        self.last_renewal: Renew | None = None
+        """Read for the mode, which outlasts leases and epochs, and must reach an idle engine."""
         self._max_bytes = max_bytes
         self._lock = threading.Lock()
         self._stream: str | None = None
@@ -97,7 +99,7 @@ class Mailbox:
             self._stream = order.stream
             self._next_sequence += 1
             if isinstance(order, Renew):
-                delivery.renewal = order
+                delivery.renewal = self.last_renewal = order
             elif isinstance(order, Promote | Demote):
                 delivery.changes.append(order)
                 delivery.num_bytes += num_bytes

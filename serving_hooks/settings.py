@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Meta
 
 from serving_hooks import link_security
+from serving_hooks.wire import Mode
 
 
 class HookSettings(msgspec.Struct, frozen=True, kw_only=True):
@@ -16,6 +17,10 @@ class HookSettings(msgspec.Struct, frozen=True, kw_only=True):
     """The detector's ZeroMQ address. With none, only declared prefixes are shared."""
     link_key: str | None = None
     """What `safekv link-key` prints. Required unless the address is IPC or loopback."""
+    declared: str | None = None
+    """The path of the file that lists public prefixes."""
+    mode: Mode = Mode.LIVE
+    """The stricter of this and the detector's mode applies."""
     engine_name: Annotated[str, Meta(max_length=128)] = socket.gethostname()[:128]
     """How this engine appears in the detector's status."""
     max_indexed_blocks: Annotated[int, Meta(ge=1)] = 200_000
@@ -38,6 +43,7 @@ class HookSettings(msgspec.Struct, frozen=True, kw_only=True):
         for field in msgspec.structs.fields(cls):
             variable = f"SAFEKV_{field.name.upper()}"
             if text := environment.get(variable, "").strip():
+                text = text.lower() if field.type is Mode else text
                 try:
                     values[field.name] = msgspec.convert(text, field.type, strict=False)
                 except msgspec.ValidationError as error:

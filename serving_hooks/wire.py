@@ -4,6 +4,7 @@ A frame is the msgpack array `[version, message]`. Messages are maps, and reader
 they do not know, so a new field with a default needs no new version.
 """
 
+from enum import StrEnum
 from typing import Annotated, Generic, TypeVar
 
 import msgspec
@@ -27,6 +28,19 @@ class WireError(ValueError):
     """A frame was refused. The message never quotes it."""
 
 
+class Mode(StrEnum):
+    """In order of strictness."""
+
+    LIVE = "live"
+    SHADOW = "shadow"
+    """Serve each tenant from its own blocks, and count what sharing would have saved."""
+    OFF = "off"
+    """The kill switch: nothing is lent, and no text leaves the engine."""
+
+    def or_stricter(self, other: "Mode") -> "Mode":
+        return max(self, other, key=list(Mode).index)
+
+
 class Report(Struct, frozen=True, tag=str.lower):
     """From an engine to the detector."""
 
@@ -45,6 +59,8 @@ class Hello(Report, frozen=True):
     model: Model
     load: Annotated[float, Meta(ge=0, le=1)]
     counters: Annotated[dict[Name, Count], Meta(max_length=64)]
+    switched_to: Mode | None = None
+    """The operator's last switch, handed back so that a detector's restart does not undo it."""
 
 
 class Pieces(Report, frozen=True):
@@ -135,6 +151,12 @@ class Renew(Order, frozen=True):
 
     hello_sent_at: Seconds
     lease_seconds: Seconds
+    mode: Mode = Mode.LIVE
+    """Unlike the lease, it holds until the next `Renew`."""
+    is_switched: bool = False
+    """The mode comes from the operator's switch, not from the settings."""
+    suspended: frozenset[Name] = frozenset()
+    """Accounts that may not borrow promoted blocks for now."""
 
 
 AnyReport = Hello | Pieces | Publish | Reuse
