@@ -1,1 +1,1 @@
-"""A small OpenAI-style engine on transformers, so that SafeKV runs on a laptop."""
+"""A small engine on transformers, so that SafeKV runs on a laptop. docs/embedded.md covers it."""

@@ -1,0 +1,133 @@
+"""The shape of the radix tree. `cache` decides who may read it and what stays in it.
+
+A node is a run of one scope's blocks. Keys are salted and chained, so two scopes never have a key
+in common, and the same text from two tenants lies in two nodes that know nothing of each other.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from serving_hooks.blocks import Digest, Key
+
+
+@dataclass(frozen=True, slots=True)
+class Creator:
+    scope: bytes = field(repr=False)
+    """Who may read a private node."""
+    account: str
+    """Who is charged for it."""
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Block:
+    digest: Digest
+    kv: Any
+    node: "Node"
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Node:
+    creator: Creator
+    start: int
+    """How many blocks come before this run."""
+    keys: list[Key] = field(default_factory=list)
+    blocks: list[Block] = field(default_factory=list)
+    is_private: bool = True
+    epoch: int = 0
+    """When it was last used."""
+    num_hits: int = 0
+    num_readers: int = 0
+    tier: int = 0
+    parent: "Node | None" = None
+    children: "set[Node]" = field(default_factory=set)
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.keys)
+
+
+class Tree:
+    def __init__(self) -> None:
+        self.root = Node(Creator(b"", ""), start=0)
+        self.nodes: dict[Node, None] = {}
+        """All but the root. A dict, so that ties in eviction fall the same way on every run."""
+        self.blocks: dict[Key, Block] = {}
+
+    def grow(self, parent: Node, creator: Creator) -> Node:
+        """A new private node, to be filled with `append`."""
+        node = Node(creator, parent.end)
+        self.nodes[node] = None
+        self.hang(node, parent)
+        return node
+
+    def append(self, node: Node, key: Key, digest: Digest, kv: Any) -> None:
+        self.blocks[key] = Block(digest, kv, node)
+        node.keys.append(key)
+        node.blocks.append(self.blocks[key])
+
+    def hang(self, node: Node, parent: Node | None) -> None:
+        if node.parent:
+            node.parent.children.remove(node)
+        node.parent = parent
+        if parent:
+            parent.children.add(node)
+
+    def hop(self, keys: Sequence[Key], start: int) -> Node:
+        """The longest run that `keys` follow from `start` on, as a node of its own."""
+        node = self.blocks[keys[start]].node
+        self.split(node, start)
+        wanted = keys[start : node.end]
+        if wanted == node.keys:
+            return node
+        pairs = enumerate(zip(wanted, node.keys, strict=False))
+        num_equal = next((n for n, (one, other) in pairs if one != other), len(wanted))
+        return self.split(node, start + num_equal)
+
+    def split(self, node: Node, position: int) -> Node:
+        """Returns the part before `position`. If there are two parts, `node` is the second."""
+        cut = position - node.start
+        if not 0 < cut < len(node.keys):
+            return node
+        head = replace(
+            node, keys=node.keys[:cut], blocks=node.blocks[:cut], parent=None, children=set()
+        )
+        for block in head.blocks:
+            block.node = head
+        del node.keys[:cut], node.blocks[:cut]
+        node.start = position
+        self.nodes[head] = None
+        self.hang(head, node.parent)
+        self.hang(node, head)
+        return head
+
+    def compress(self, node: Node) -> None:
+        """Join a node to its parent, if nothing sets them apart."""
+        parent = node.parent
+        if (
+            parent is None
+            or len(parent.children) > 1
+            or parent.num_readers + node.num_readers
+            or (parent.creator, parent.is_private, parent.tier, parent.epoch)
+            != (node.creator, node.is_private, node.tier, node.epoch)
+        ):
+            return
+        for block in node.blocks:
+            block.node = parent
+        parent.keys += node.keys
+        parent.blocks += node.blocks
+        self._unlink(node, heir=parent)
+
+    def remove(self, node: Node, heir: Node | None = None) -> None:
+        """Its children, if it has any, go to `heir`."""
+        for key in node.keys:
+            del self.blocks[key]
+        self._unlink(node, heir)
+
+    def _unlink(self, node: Node, heir: Node | None) -> None:
+        for child in list(node.children):
+            self.hang(child, heir)
+        self.hang(node, None)
+        del self.nodes[node]
+        # Blocks and nodes refer to each other, and tensors must not wait for the cycle collector.
+        node.blocks = []
