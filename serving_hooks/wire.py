@@ -18,7 +18,7 @@ MAX_PROMPT_TOKENS = 2**17
 MAX_BLOCKS_PER_GRANT = 64
 """One entry of an engine's index keeps its whole grant alive, so grants are kept short."""
 
-Count = Annotated[int, Meta(ge=0, lt=2**63)]
+Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Name = Annotated[str, Meta(max_length=128)]
 Hash = Annotated[bytes, Meta(min_length=1, max_length=64)]
 Seconds = Annotated[float, Meta(ge=0, le=1e12)]
