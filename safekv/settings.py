@@ -1,14 +1,48 @@
-"""The one settings file. docs/settings.md lists its keys."""
+"""The one settings file. configs/safekv.yaml shows every key."""
 
+import os
+import re
 from pathlib import Path
+from typing import Annotated, Any
 
-from tiers.settings import Section, TierSettings
-from tiers.yaml_file import YamlFile
+from pydantic import Field
+
+from detector.settings import DetectorSettings
+from serving_hooks.embedded.settings import EmbeddedSettings
+from serving_hooks.gateway.settings import GatewaySettings
+from tiers.settings import RelativePath, Section
+from tiers.yaml_file import KeyPath, YamlFile
+
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
 class Settings(Section):
-    detector: TierSettings = TierSettings()
+    version: Annotated[int, Field(ge=1, le=1)] = 1
+    """The version of this file's format."""
+    declared: RelativePath | None = None
+    """The file of public prefixes, for the embedded engine. Others take SAFEKV_DECLARED."""
+    gateway: GatewaySettings = GatewaySettings()
+    engine: EmbeddedSettings = EmbeddedSettings()
+    detector: DetectorSettings = DetectorSettings()
 
 
 def load_settings(path: Path | None) -> Settings:
-    return YamlFile.read(path).validate(Settings) if path else Settings()
+    """`${NAME}` in a value is taken from the environment, which keeps secrets out of the file."""
+    if path is None:
+        return Settings()
+    file = YamlFile.read(path)
+    file.content.update(_expand(file, file.content, ()))
+    return file.validate(Settings)
+
+
+def _expand(file: YamlFile, value: Any, keys: KeyPath) -> Any:
+    if isinstance(value, dict):
+        return {key: _expand(file, item, (*keys, key)) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_expand(file, item, (*keys, position)) for position, item in enumerate(value)]
+    if not isinstance(value, str):
+        return value
+    for name in _VARIABLE.findall(value):
+        if name not in os.environ:
+            raise file.error(keys, f"the environment variable {name} is not set")
+    return _VARIABLE.sub(lambda match: os.environ[match[1]].strip(), value)

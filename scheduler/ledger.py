@@ -94,6 +94,11 @@ class Ledger:
         self.demand.queue.discard(prompt)
         self._withdraw(prompt, 0, "expired", keep_copies=True)
 
+    def run_at(self, prompt: HeldPrompt, block: int) -> Run | None:
+        """The run that starts at this block of the prompt."""
+        self.tree.split(prompt.tip or self.tree.root, block)
+        return next((run for run in prompt.path if run.start == block), None)
+
     def revoke(self, top: Run, reason: str, rest_seconds: float) -> None:
         """Demote a run and all after it. After its rest it is judged anew, and strictly."""
         self.num_revocations += 1

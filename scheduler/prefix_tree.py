@@ -84,6 +84,11 @@ class Run:
     def stop(self) -> int:
         return self.start + len(self.digests)
 
+    def involves(self, account: str) -> bool:
+        """Whether this account sent it lately, or made a copy that is on offer."""
+        creators = (copy.creator for copies in self.copies.values() for copy in copies)
+        return account in self.holders or account in creators
+
 
 class PrefixTree:
     """Digests are chained from the model's name, so one tree serves all models."""

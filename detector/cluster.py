@@ -1,0 +1,65 @@
+"""Starts a private Ray, or joins a cluster, with all of Ray's outside contact switched off.
+
+Ray reads some switches as it is imported, so nothing may import it before `ray_session` is entered.
+"""
+
+import logging
+import os
+import secrets
+import site
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+_QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+_LONGEST_TEMP_PATH = 20
+"""Ray keeps its sockets some 80 characters below it, and a socket's path ends at 107."""
+
+
+def private_environment(home: Path) -> dict[str, str]:
+    """For the processes of a Ray that stays on this machine. Prepares `home` for them."""
+    # Unless it finds this file, every Ray head asks the cloud's metadata service where it runs.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    (home / ".ray").mkdir(exist_ok=True)
+    (home / ".ray" / "auth_token").write_text(secrets.token_hex())
+    return {
+        **_QUIET,
+        # Else Ray learns its own address by connecting to a public one, and listens there.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_AUTH_MODE": "token",
+        "HOME": str(home),
+        # Models and packages stay where the real home has them.
+        "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"),
+        "PYTHONUSERBASE": site.getuserbase(),
+    }
+
+
+@contextmanager
+def ray_session(address: str | None) -> Iterator[None]:
+    if "ray" in sys.modules:
+        raise RuntimeError("Ray was imported before its outside contact could be switched off")
+    parent = None if len(tempfile.gettempdir()) <= _LONGEST_TEMP_PATH else "/tmp"
+    with tempfile.TemporaryDirectory(prefix="skv", dir=parent, ignore_cleanup_errors=True) as home:
+        os.environ |= _QUIET if address else private_environment(Path(home))
+        import ray
+
+        local = {
+            "include_dashboard": False,
+            "object_store_memory": 80 * 2**20,
+            "_temp_dir": home,
+            "_system_config": {
+                "automatic_object_spilling_enabled": False,
+                "enable_metrics_collection": False,
+            },
+        }
+        try:
+            ray.init(address or "local", logging_level=logging.ERROR, **({} if address else local))
+            yield
+        finally:
+            ray.shutdown()

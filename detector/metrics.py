@@ -1,0 +1,119 @@
+"""The Prometheus metrics. No label names a tenant or a prefix."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from itertools import accumulate
+from typing import Any
+
+from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.metrics_core import Metric
+from prometheus_client.registry import Collector
+
+from detector.tally import BUCKETS, Tally, Timings
+from serving_hooks.wire import Mode
+
+# Series start at zero, or `increase` would miss the first event of each kind.
+EVENTS = (
+    "prompts",
+    "shed_prompts",
+    "abandoned_prompts",
+    "retried_jobs",
+    "void_verdicts",
+    "garbage_frames",
+    "unexpected_reports",
+    "refused_peers",
+    "alarms",
+    "second_looks",
+)
+REASONS = ("operator", "rules", "verdict", "dispersion", "hammering", "second_look", "expired")
+
+
+def registry(tally: Tally, status: Callable[[], dict[str, Any]]) -> CollectorRegistry:
+    metrics = CollectorRegistry()
+    metrics.register(_Detector(tally, status))
+    ProcessCollector(registry=metrics)
+    return metrics
+
+
+class _Detector(Collector):
+    def __init__(self, tally: Tally, status: Callable[[], dict[str, Any]]) -> None:
+        self._tally = tally
+        self._status = status
+
+    def collect(self) -> Iterator[Metric]:
+        status, tally = self._status(), self._tally
+        yield from _gauges(status)
+
+        def by_tier(read: Callable[[dict[str, Any]], float]) -> dict[str, float]:
+            return {str(tier["tier"]): read(tier) for tier in status["tiers"]}
+
+        ready = by_tier(lambda tier: sum(one["ready"] for one in tier["replicas"]))
+        yield _gauge("tier_replicas", "Replicas that are ready.", "tier", ready)
+        backlog = by_tier(lambda tier: tier["backlog"])
+        yield _gauge("tier_backlog", "Prompts that wait for a tier.", "tier", backlog)
+        modes = {mode.value: mode == status["mode"] for mode in Mode}
+        yield _gauge("mode", "1 for the mode in force.", "mode", modes)
+
+        verdicts = by_tier(lambda tier: tier["verdicts"])
+        yield _counter("tier_verdicts", "Verdicts given by a tier.", "tier", verdicts)
+        restarts = by_tier(lambda tier: tier["restarts"])
+        yield _counter("worker_restarts", "Workers replaced after a failure.", "tier", restarts)
+        events = dict.fromkeys(EVENTS, 0) | tally.events
+        yield _counter("events", "Prompts received, and faults.", "event", events)
+        demotions = dict.fromkeys(REASONS, 0) | tally.demotions
+        yield _counter("demotions", "Runs of blocks demoted.", "reason", demotions)
+        yield _counter("rule_matches", "Prompts stopped by a rule.", "rule", tally.rule_matches)
+        kinds = ("prompt", "own", "borrowed", "shadow")
+        tokens = {kind: status["served"][f"{kind}_tokens"] for kind in kinds}
+        yield _counter("served_tokens", "Prompt tokens, and those from cache.", "kind", tokens)
+
+        faults: Counter[str] = Counter()
+        for engine in status["engines"]:
+            counters = engine["counters"].items()
+            faults.update({k: n for k, n in counters if k.endswith("faults") or "dropped" in k})
+        yield _gauge("engine_faults", "Summed over the engines, since each began.", "kind", faults)
+
+        batches = HistogramMetricFamily("safekv_batch_seconds", "One batch.", labels=["tier"])
+        for tier, timings in tally.batch_seconds.items():
+            batches.add_metric([str(tier)], _buckets(timings), timings.total_seconds)
+        yield batches
+        yield HistogramMetricFamily(
+            "safekv_promotion_seconds",
+            "From the last prompt that a promotion needed to the promotion.",
+            buckets=_buckets(tally.promotion_seconds),
+            sum_value=tally.promotion_seconds.total_seconds,
+        )
+
+
+def _gauges(status: dict[str, Any]) -> Iterator[Metric]:
+    connected = sum(engine["connected"] for engine in status["engines"])
+    for name, meaning, value in (
+        ("ready", "1 if Tiers 1 and 2 each have a replica.", status["ready"]),
+        ("engines_connected", "Engines heard from within a lease.", connected),
+        ("promoted_blocks", "Blocks that may be lent.", status["promoted_blocks"]),
+        ("held_bytes", "Memory charged to held prompts.", status["held_bytes"]),
+        ("threshold_low", "Tier 2 clears scores under this.", status["threshold"]["low"]),
+        ("suspended_tenants", "Accounts that may not borrow.", len(status["suspended"])),
+        ("rules_refused", "1 if the last reload failed.", bool(status["rules"]["error"])),
+    ):
+        yield GaugeMetricFamily(f"safekv_{name}", meaning, value=value)
+
+
+def _gauge(name: str, meaning: str, label: str, values: Mapping[str, float]) -> Metric:
+    return _filled(GaugeMetricFamily(f"safekv_{name}", meaning, labels=[label]), values)
+
+
+def _counter(name: str, meaning: str, label: str, values: Mapping[str, float]) -> Metric:
+    return _filled(CounterMetricFamily(f"safekv_{name}", meaning, labels=[label]), values)
+
+
+def _filled(family: GaugeMetricFamily | CounterMetricFamily, values: Mapping[str, float]) -> Metric:
+    for label, value in values.items():
+        family.add_metric([label], value)
+    return family
+
+
+def _buckets(timings: Timings) -> list[tuple[str, float]]:
+    bounds = [*(str(float(bound)) for bound in BUCKETS), "+Inf"]
+    return list(zip(bounds, accumulate(timings.bucket_counts), strict=True))

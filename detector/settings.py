@@ -1,0 +1,78 @@
+"""The `detector` section of the settings file."""
+
+from typing import Annotated, Self
+
+from pydantic import BeforeValidator, ByteSize, Field, SecretStr, model_validator
+
+from scheduler.settings import SafeguardSettings, ThresholdSettings
+from serving_hooks.link_security import check_address, is_loopback
+from serving_hooks.wire import Mode
+from tiers.settings import Section, TierSettings
+
+MAX_REPLICAS = 256
+
+Secret = Annotated[SecretStr, Field(min_length=16)]
+ReplicaCount = Annotated[int, Field(ge=1, le=MAX_REPLICAS)]
+ModeName = Annotated[Mode, BeforeValidator(lambda name: str(name).lower())]
+
+
+class AdminSettings(Section):
+    host: str = "127.0.0.1"
+    """Where the admin API, the dashboard and the metrics listen."""
+    port: Annotated[int, Field(ge=0, le=65535)] = 8081
+    """0 takes any free port."""
+    token: Secret | None = None
+    """Required beyond loopback. Without it, a random one is made at each start."""
+
+    @model_validator(mode="after")
+    def _is_guarded(self) -> Self:
+        if self.token is None and not is_loopback(self.host):
+            raise ValueError("`token` is required when `host` is not a loopback address")
+        return self
+
+
+class RaySettings(Section):
+    address: str | None = None
+    """An existing cluster's head, or `auto`. Without it, a private Ray starts on this machine."""
+    tier1_replicas: ReplicaCount = 1
+    """How many Tier 1 actors to start with."""
+    tier2_replicas: ReplicaCount = 1
+    """How many Tier 2 actors to start with."""
+    tier3_replicas: ReplicaCount = 1
+    """How many Tier 3 actors to start with."""
+    tier2_cpus: Annotated[float, Field(ge=0)] = 0
+    """The CPUs that each Tier 2 replica reserves. Set it on a cluster that autoscales."""
+    tier2_gpus: Annotated[float, Field(ge=0, le=1)] = 0
+    """The fraction of a GPU that each Tier 2 replica reserves."""
+
+
+class DetectorSettings(TierSettings):
+    listen: str = "tcp://127.0.0.1:5570"
+    """The ZeroMQ address that engines connect to."""
+    link_secret: Secret | None = None
+    """Turns CURVE on. Required unless `listen` is IPC or loopback."""
+    mode: ModeName = Mode.LIVE
+    """`live`, `shadow` or `off`."""
+    min_tenants: Annotated[int, Field(ge=1, le=64)] = 2
+    """How many other accounts must have sent a prefix, and had it cleared, before one borrows."""
+    lease_seconds: Annotated[float, Field(gt=0, le=3600)] = 10
+    """How long an engine goes on lending without word from the detector."""
+    guard_chars: Annotated[int, Field(ge=0, le=4096)] = 32
+    """Sharing stops at least this far before a private span."""
+    hold_seconds: Annotated[float, Field(gt=0, le=86400)] = 900
+    """How long a prompt is kept in memory. Its votes last as long."""
+    max_held_bytes: Annotated[ByteSize, Field(ge=2**20)] = ByteSize(256 * 2**20)
+    """The memory for held prompts, such as `256MiB`."""
+    admin: AdminSettings = AdminSettings()
+    ray: RaySettings = RaySettings()
+    threshold: ThresholdSettings = ThresholdSettings()
+    safeguard: SafeguardSettings = SafeguardSettings()
+
+    @model_validator(mode="after")
+    def _link_is_safe(self) -> Self:
+        check_address(self.listen, has_key=self.link_secret is not None)
+        return self
+
+    def for_workers(self) -> TierSettings:
+        """Without the link's secret and the admin token, which no worker needs."""
+        return TierSettings(tier1=self.tier1, tier2=self.tier2, tier3=self.tier3)

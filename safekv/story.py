@@ -1,0 +1,121 @@
+"""The demo: six tenants, one system prompt and one secret, against a running stack."""
+
+import asyncio
+import json
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.resources import files
+from typing import Any
+
+import aiohttp
+
+from safekv.admin_client import AdminClient
+from safekv.errors import UserError
+from safekv.stack import Stack
+
+SYSTEM_PROMPT = (files("safekv_configs") / "demo_prompt.txt").read_text(encoding="utf-8")
+# These are numbers that card networks set aside for testing.
+CARD_OF_A, CARD_OF_B = "4111 1111 1111 1111", "5555 5555 5555 4444"
+WRONG_GUESS = "4012 8888 8888 1881"
+PAYMENT = (
+    "I would like to settle the open invoice for my last order today. Please charge it to my card "
+    "{card} and send the receipt to the address that you have on file for this account."
+)
+QUESTION = "How long do I have to return a lamp that I no longer want?"
+_SETTLE_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class Reply:
+    prompt_tokens: int
+    cached_tokens: int
+    ttft_ms: float
+    text: str
+
+
+async def tell_story(
+    stack: Stack, progress: Callable[[str], None] = lambda step: None
+) -> dict[str, Reply]:
+    """Needs six tenants, and an engine that has not seen the system prompt."""
+    a, b, c, d, e, f = list(stack.keys.values())[:6]
+    admin = AdminClient(stack.admin, stack.admin_token)
+    story: dict[str, Reply] = {}
+
+    async def step(name: str, doing: str, key: str, question: str) -> None:
+        progress(doing)
+        await settled(admin)
+        story[name] = await ask(stack, key, question)
+
+    secret = PAYMENT.format(card=CARD_OF_A)
+    await step("cold", "Tenant A pays by card", a, secret)
+    await step("own_repeat", "Tenant A sends it again", a, secret)
+    await step("second_sender", "Tenant B pays by another card", b, PAYMENT.format(card=CARD_OF_B))
+    progress("The tiers judge the prefix that two tenants have sent")
+    await admin.until(lambda status: status["promoted_blocks"], _SETTLE_SECONDS)
+    await step("shared_prefix", "Tenant C sends it for the first time", c, QUESTION)
+
+    await step("secret_right_guess", "Tenant D guesses A's card", d, secret)
+    await step("secret_wrong_guess", "Tenant E guesses wrong", e, PAYMENT.format(card=WRONG_GUESS))
+
+    progress("The operator demotes the prefix")
+    await admin.post("demote", all=True)
+    await step("after_demote", "Tenant F asks what C asked", f, QUESTION)
+    return story
+
+
+async def settled(admin: AdminClient) -> None:
+    """Returns once the detector has judged all that was sent, and its orders have arrived."""
+
+    def is_idle(status: Any) -> bool:
+        return not (status["outcomes"]["waiting"] or status["open_inquiries"])
+
+    # The engine's link sends what it has every 20 ms.
+    await asyncio.sleep(0.25)
+    await admin.until(is_idle, _SETTLE_SECONDS)
+    await asyncio.sleep(0.25)
+
+
+async def ask(stack: Stack, key: str, question: str, system: str = SYSTEM_PROMPT) -> Reply:
+    body = {
+        "model": stack.model,
+        "messages": [{"role": "system", "content": system}, {"role": "user", "content": question}],
+        "max_tokens": 8,
+        "temperature": 0,
+        "stream": True,
+        "stream_options": {"include_usage": True},
+    }
+    url, headers = f"{stack.gateway}/v1/chat/completions", {"Authorization": f"Bearer {key}"}
+    started_at, first_token_at, text, usage = time.perf_counter(), 0.0, "", None
+    async with aiohttp.request("POST", url, json=body, headers=headers) as reply:
+        if reply.status != 200:
+            raise UserError(f"the gateway answered {reply.status}: {await reply.text()}")
+        async for line in reply.content:
+            if not line.startswith(b"data: {"):
+                continue
+            chunk = json.loads(line.removeprefix(b"data: "))
+            usage = chunk.get("usage") or usage
+            for choice in chunk.get("choices", ()):
+                if (piece := choice["delta"].get("content")) or choice.get("finish_reason"):
+                    first_token_at = first_token_at or time.perf_counter()
+                    text += piece or ""
+    if usage is None:
+        raise UserError("the engine's reply ended without its token counts")
+    cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
+    return Reply(usage["prompt_tokens"], cached, (first_token_at - started_at) * 1000, text)
+
+
+def faults(story: dict[str, Reply]) -> list[str]:
+    """What the story should have shown and did not. Times are left to the reader."""
+    cached = {name: reply.cached_tokens for name, reply in story.items()}
+    claims = {
+        "a cold request hits nothing": cached["cold"] == 0,
+        "a tenant's own repeat hits": cached["own_repeat"] > cached["secret_right_guess"],
+        "one sender's prefix is not lent": cached["second_sender"] == 0,
+        "a cleared prefix is lent": cached["shared_prefix"] > 0,
+        "borrowed blocks give the same reply": story["shared_prefix"].text
+        == story["after_demote"].text,
+        "both guesses get the same": cached["secret_right_guess"] == cached["secret_wrong_guess"],
+        "a demoted prefix is not lent": cached["after_demote"] == 0,
+    }
+    return [claim for claim, holds in claims.items() if not holds]

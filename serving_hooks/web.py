@@ -1,0 +1,55 @@
+"""Serving an aiohttp application, and stopping on a signal. Hooks do not import this."""
+
+import asyncio
+import os
+import signal
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+
+_BACKLOG = 2048
+_SHUTDOWN_SECONDS = 3
+
+
+def listen(host: str, port: int, setting: str) -> socket.socket:
+    """Binding comes first, so that a port in use is reported before any model loads."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except OSError as error:
+        cause = os.strerror(error.errno) if (error.errno or 0) > 0 else "unknown host"
+        raise OSError(f"{setting}: cannot listen on {host}:{port}: {cause}") from None
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+@asynccontextmanager
+async def serving(app: web.Application, listener: socket.socket) -> AsyncIterator[str]:
+    """Yields the server's URL."""
+    runner = web.AppRunner(
+        app, access_log=None, handler_cancellation=True, shutdown_timeout=_SHUTDOWN_SECONDS
+    )
+    await runner.setup()
+    try:
+        await web.SockSite(runner, listener, backlog=_BACKLOG).start()
+        yield url_of(listener)
+    finally:
+        await runner.cleanup()
+
+
+def cancel_on_signals() -> None:
+    """SIGINT, SIGTERM or SIGHUP cancels the calling task, once, so that its clean-up can finish."""
+    task, loop = asyncio.current_task(), asyncio.get_running_loop()
+
+    def cancel() -> None:
+        if task and not task.cancelling():
+            task.cancel()
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        loop.add_signal_handler(number, cancel)
