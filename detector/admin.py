@@ -10,7 +10,7 @@ from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import Field, ValidationError, model_validator
 
-from detector import metrics
+from detector import dashboard, metrics
 from detector.coordinator import Coordinator
 from detector.pipeline import Pipeline
 from detector.reloader import Reloader
@@ -21,7 +21,6 @@ from tiers.settings import Section
 from tiers.yaml_file import FileError
 
 MAX_BODY_BYTES = 2**14
-_OPEN_PATHS = {"/health", "/ready"}
 
 Body = TypeVar("Body", bound=Section)
 
@@ -64,8 +63,11 @@ class Admin:
         self._pseudonym_of = pseudonym_of
         self._metrics = metrics.registry(coordinator.tally, self._snapshot)
         self.app = web.Application(middlewares=[self._guard], client_max_size=MAX_BODY_BYTES)
+        pages = dashboard.routes()
+        self._open_paths = {"/health", "/ready", *(page.path for page in pages)}
         self.app.add_routes(
             [
+                *pages,
                 web.get("/health", self._health),
                 web.get("/ready", self._ready),
                 web.get("/metrics", self._scrape),
@@ -82,7 +84,7 @@ class Admin:
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
         is_admin = hmac.compare_digest(token.strip().encode(errors="replace"), self._token)
-        if request.path not in _OPEN_PATHS and not (is_admin and scheme.lower() == "bearer"):
+        if request.path not in self._open_paths and not (is_admin and scheme.lower() == "bearer"):
             raise _refusal(web.HTTPUnauthorized, "the admin token is missing or wrong")
         response = await handler(request)
         if request.method == "POST":

@@ -12,6 +12,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -49,7 +50,7 @@ def ray_session(address: str | None) -> Iterator[None]:
         os.environ |= _QUIET if address else private_environment(Path(home))
         import ray
 
-        local = {
+        local: dict[str, Any] = {
             "include_dashboard": False,
             "object_store_memory": 80 * 2**20,
             "_temp_dir": home,

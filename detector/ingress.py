@@ -39,7 +39,7 @@ class Ingress:
             raise OSError(f"detector.listen: cannot bind {settings.listen}: {cause}") from None
         self.address = socket.getsockopt_string(zmq.LAST_ENDPOINT)
         # The same socket without futures, for the calls that never wait.
-        self._direct = zmq.Socket.shadow(socket.underlying)
+        self._direct: zmq.Socket[bytes] = zmq.Socket.shadow(socket.underlying)
 
     async def run(self, on_change: Callable[[], None]) -> None:
         while True:

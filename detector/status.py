@@ -18,7 +18,8 @@ def is_ready(pipeline: Pipeline) -> bool:
 
 def status(coordinator: Coordinator, pipeline: Pipeline, rules_error: str | None) -> dict[str, Any]:
     tally, casework, threshold = coordinator.tally, coordinator.casework, coordinator.threshold
-    backlogs = {1: casework.unscanned, 2: coordinator.ledger.demand.queue, 3: casework.doubts}
+    queue = coordinator.ledger.demand.queue
+    backlogs = {1: len(casework.unscanned), 2: len(queue), 3: len(casework.doubts)}
     newest = tally.period().number
     return {
         "ready": is_ready(pipeline),
@@ -35,7 +36,7 @@ def status(coordinator: Coordinator, pipeline: Pipeline, rules_error: str | None
             {
                 "tier": tier,
                 "verdicts": tally.verdicts[tier],
-                "backlog": len(backlogs[tier]),
+                "backlog": backlogs[tier],
                 "batch_seconds": tally.batch_seconds[tier].summary(),
                 "restarts": pool.num_restarts,
                 "last_error": pool.last_error,

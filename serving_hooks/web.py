@@ -19,7 +19,7 @@ def listen(host: str, port: int, setting: str) -> socket.socket:
     try:
         return socket.create_server((host, port), family=family, backlog=_BACKLOG)
     except OSError as error:
-        cause = os.strerror(error.errno) if (error.errno or 0) > 0 else "unknown host"
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
         raise OSError(f"{setting}: cannot listen on {host}:{port}: {cause}") from None
 
 

@@ -1,0 +1,98 @@
+"""A real detector with engines that have no model, for tests and benchmarks of the cluster."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import cache
+from typing import Any
+
+from detector.service import Addresses
+from detector.settings import AdminSettings, DetectorSettings
+from safekv.admin_client import AdminClient
+from safekv.detector_process import DetectorProcess
+from safekv.evaluation.modelless_engine import ModellessEngine
+from safekv.settings import Settings
+from serving_hooks.embedded.settings import EmbeddedSettings
+from serving_hooks.hook import Hook
+from serving_hooks.link_security import EngineKey
+from serving_hooks.scope import Policy, derive_salt
+from serving_hooks.settings import HookSettings
+
+MODEL = EmbeddedSettings().model
+BLOCK_SIZE = 16
+_SECRET = secrets.token_hex()
+_PATIENCE_SECONDS = 120
+
+
+@cache
+def tokenizer() -> Any:
+    from transformers import AutoTokenizer
+
+    try:
+        return AutoTokenizer.from_pretrained(MODEL, local_files_only=True)
+    except OSError:
+        return AutoTokenizer.from_pretrained(MODEL)
+
+
+def chat(system: str, user: str) -> list[int]:
+    messages = [{"role": "system", "content": system}, {"role": "user", "content": user}]
+    text = tokenizer().apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
+    return list(tokenizer().encode(text, add_special_tokens=False, verbose=False))
+
+
+def salt(tenant: str, policy: Policy = Policy.DETECTED) -> str:
+    return derive_salt(_SECRET.encode(), f"tenant:{tenant}", policy=policy)
+
+
+class Rig:
+    addresses: Addresses
+    admin: AdminClient
+    child: DetectorProcess
+
+    def __init__(self, detector: DetectorSettings) -> None:
+        self.detector = detector
+        self.engines: list[ModellessEngine] = []
+
+    async def start_detector(self) -> None:
+        """Later starts listen where the first one did."""
+        whole = Settings.model_validate({"gateway": {"salt_secret": _SECRET}})
+        self.child = await DetectorProcess.spawn(
+            whole.model_copy(update={"detector": self.detector})
+        )
+        self.addresses = await self.child.ready()
+        self.admin = AdminClient(self.addresses.admin, self.addresses.admin_token)
+        self.detector = self.detector.model_copy(update={"listen": self.addresses.link})
+
+    async def add_engine(self, address: str | None = None, **settings: Any) -> ModellessEngine:
+        name, secret = f"engine-{len(self.engines) + 1}", self.detector.link_secret
+        hook_settings = HookSettings(
+            detector=address or self.addresses.link,
+            link_key=EngineKey.derive(secret.get_secret_value()).export() if secret else None,
+            engine_name=name,
+            **settings,
+        )
+        hook = await asyncio.to_thread(Hook.start, MODEL, tokenizer(), BLOCK_SIZE, hook_settings)
+        self.engines.append(ModellessEngine(hook))
+        await self.until_connected(name)
+        return self.engines[-1]
+
+    async def until_connected(self, name: str) -> None:
+        await self.admin.until(
+            lambda status: any(e["name"] == name and e["connected"] for e in status["engines"]),
+            _PATIENCE_SECONDS,
+        )
+
+
+@asynccontextmanager
+async def running_rig(**settings: Any) -> AsyncIterator[Rig]:
+    """Takes the keys of the `detector` section. All ports are free ones, on loopback."""
+    free_ports = {"listen": "tcp://127.0.0.1:0", "admin": AdminSettings(port=0)}
+    rig = Rig(DetectorSettings.model_validate(free_ports | settings))
+    try:
+        await rig.start_detector()
+        yield rig
+    finally:
+        for engine in rig.engines:
+            engine.hook.close()
+        await rig.child.stop()
