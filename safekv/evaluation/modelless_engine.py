@@ -21,11 +21,17 @@ class ModellessEngine:
         digests = self.hook.model.digests(adapter, pack_tokens(token_ids))
         return [blake2b(digest + salt.encode(), digest_size=16).digest() for digest in digests]
 
-    def serve(self, salt: str | None, token_ids: Sequence[int], adapter: str = "") -> list[Key]:
+    def serve(
+        self,
+        salt: str | None,
+        token_ids: Sequence[int],
+        adapter: str = "",
+        image_at: int | None = None,
+    ) -> list[Key]:
         """Returns the key of each block that came from the cache."""
         self.hook.step()
         own = self.keys(salt or single_use_salt(), token_ids, adapter)
-        prompt = Prompt(Scope.from_salt(salt), token_ids, own, adapter)
+        prompt = Prompt(Scope.from_salt(salt), token_ids[:image_at], own, adapter, image_at is None)
         lookup = self.hook.look_up(prompt, self.resident.__contains__)
         # The last token is always computed.
         hits = lookup.keys[: (len(token_ids) - 1) // self.hook.model.block_size]

@@ -1,0 +1,19 @@
+import os
+
+from hypothesis import HealthCheck, settings
+
+# No test imports Ray itself. The detector's own process sets the rest of Ray's switches.
+os.environ |= {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")

@@ -1,0 +1,77 @@
+"""A right guess looks like a wrong one. Each test runs two worlds that differ in the secret."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.detector.world import BLOCK, GUARD, World, clear_blocks
+
+TEMPLATE = "the code of this user is "
+PROBERS = "pqrs"
+
+
+def what_probers_see(victims_prompt, moves, min_tenants):
+    world, seen = World(min_tenants=min_tenants), []
+    for move in moves:
+        if move == "victim":
+            world.send("victim", victims_prompt)
+            world.send("second victim", victims_prompt)
+        elif move == "pause":
+            world.run(1)
+        else:
+            seen.append(world.send(*move))
+    world.run(1)
+    assert world.send("victim", victims_prompt) == (len(victims_prompt) - 1) // BLOCK
+    return seen
+
+
+@pytest.mark.parametrize("alignment", range(BLOCK))
+@pytest.mark.parametrize(
+    ("secret", "other"),
+    [("41111111", "52222222"), ("ABCDEFGHIJ!", "ZYXWVUTSRQ!")],
+    ids=["tier1", "tier2"],
+)
+@given(data=st.data(), min_tenants=st.integers(1, 3))
+@settings(max_examples=40)
+def test_probers_are_served_alike(alignment, secret, other, data, min_tenants):
+    head = "." * alignment + TEMPLATE
+    guesses = st.builds(
+        lambda length, tail: head + secret[:length] + tail,
+        st.sampled_from([4, 8, len(secret) - 1, len(secret)]),
+        st.sampled_from(["", " and so on", " is all that I have to say"]),
+    )
+    move = st.sampled_from(["victim", "pause", "pause"]) | st.tuples(
+        st.sampled_from(PROBERS), guesses
+    )
+    moves = ["victim", *data.draw(st.lists(move, min_size=6, max_size=25))]
+    right, wrong = (
+        what_probers_see(f"{head}{one} and so on", moves, min_tenants) for one in (secret, other)
+    )
+    assert right == wrong
+
+
+def test_a_guess_at_text_that_no_tier_detects_can_be_confirmed():
+    """The control: these probes do tell worlds apart. The threat model states this limit."""
+    moves = ["victim", "pause", ("p", TEMPLATE + "marmalade and so on")]
+    right, wrong = (
+        what_probers_see(f"{TEMPLATE}{w} and so on", moves, 2) for w in ("marmalade", "tangerine")
+    )
+    assert right > wrong
+
+
+@pytest.mark.parametrize("victim_was_right", [True, False])
+def test_a_victim_still_with_tier2_leaves_no_trace(victim_was_right):
+    world = World()
+    guess = TEMPLATE + "ABCDEFGHIJ and so on"
+    world.send("p", guess)
+    world.send("victim", TEMPLATE + ("ABCDEFGHIJ!" if victim_was_right else "ZYXWVUTSRQ!"))
+    world.run()
+    world.send("q", guess)
+    world.exchange()
+    world.finish(*world.take_work(1)[0])
+    # Had p's guess been cleared while the victim made it wanted, one verdict would now promote it.
+    world.finish(*world.take_work(2)[0])
+    world.exchange()
+    assert world.send("r", guess) == (len(TEMPLATE) - GUARD) // BLOCK
+    world.run()
+    assert world.send("s", guess) == clear_blocks(guess)
