@@ -18,6 +18,7 @@ _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
 }
 _LONGEST_TEMP_PATH = 20
 """Ray keeps its sockets some 80 characters below it, and a socket's path ends at 107."""

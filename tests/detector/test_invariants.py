@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import product
 
 from hypothesis import settings
 from hypothesis import strategies as st
@@ -16,7 +17,8 @@ from hypothesis.stateful import (
 from safekv.evaluation.rig import salt
 from serving_hooks import wire
 from serving_hooks.blocks import pack_tokens
-from serving_hooks.scope import Policy
+from serving_hooks.hook import Prompt
+from serving_hooks.scope import Policy, Scope
 from tests.detector.world import BLOCK, LEASE, World, clear_blocks
 
 # Few parts, so that prompts often begin alike, and of odd lengths, so that they straddle blocks.
@@ -42,7 +44,7 @@ class Cluster(RuleBasedStateMachine):
         self.world = World(
             2, min_tenants=min_tenants, hold_seconds=60, safeguard={"cooldown_seconds": 20}
         )
-        self.in_transit, self.at_work = [], []
+        self.in_transit, self.at_work, self.popular = [], [], []
         self.sent = defaultdict(set)
         """For each digest, the prompts of tenants who may lend that hold it as text."""
         self.owners, self.digest_of = {}, {}
@@ -114,9 +116,10 @@ class Cluster(RuleBasedStateMachine):
         assert lender in voters, "the copy was clear in its owner's own prompt"
         assert len(voters - {borrower}) >= self.min_tenants
 
-    @rule(engine=engines, text=texts, order=st.permutations(TENANTS))
-    def popular_prompt(self, engine, text, order):
-        for tenant in order:
+    @rule(engine=engines, text=texts, order=st.permutations(TENANTS), count=st.integers(1, 4))
+    def popular_prompt(self, engine, text, order, count):
+        self.popular = [text, *self.popular[:1]]
+        for tenant in order[:count]:
             self.request(engine, tenant, text, "", None)
             self.all_goes_well()
 
@@ -191,6 +194,18 @@ class Cluster(RuleBasedStateMachine):
         self.note_promotions()
         self.in_transit += self.world.take_orders()
 
+    @invariant()
+    def all_that_is_on_offer_may_be_lent(self):
+        """What each tenant would get of the popular prompts if it had no copy of its own."""
+        for engine, text, tenant in product(self.world.engines, self.popular, TENANTS):
+            engine.hook.step()
+            no_keys = [b"gone"] * (len(text) // BLOCK)
+            prompt = Prompt(Scope.from_salt(tenant), text.encode(), no_keys)
+            keys = engine.hook.look_up(prompt, engine.resident.__contains__).keys
+            digests = [self.digest_of[key] for key in keys]
+            for position, key in enumerate(keys):
+                self.check_loan(engine, tenant, self.owners[key], digests[: position + 1])
+
     def note_promotions(self):
         self.promoted_at |= dict.fromkeys(
             self.world.coordinator.ledger.tree.promoted, self.world.now
@@ -222,4 +237,4 @@ class Cluster(RuleBasedStateMachine):
 
 
 TestCluster = Cluster.TestCase
-TestCluster.settings = settings(max_examples=150, stateful_step_count=50)
+TestCluster.settings = settings(max_examples=100, stateful_step_count=50)

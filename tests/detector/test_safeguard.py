@@ -1,0 +1,63 @@
+from tests.detector.world import BLOCK, World, account
+
+TEXT = "a text that the tiers cleared, rightly or not."
+BLOCKS = len(TEXT) // BLOCK
+WINDOW = 10
+
+
+def windows_pass(world, count, *tenants):
+    for _ in range(count):
+        for tenant in tenants:
+            world.send(tenant, TEXT)
+        world.run()
+        world.run(WINDOW)
+
+
+def test_strangers_who_each_ask_once_for_one_tenants_text_demote_it():
+    world = World()
+    windows_pass(world, 6, "victim")
+    world.share(TEXT, "p")
+    assert [world.send(prober, TEXT) for prober in "qrs"] == [BLOCKS] * 3
+    windows_pass(world, 1)
+    assert world.coordinator.tally.demotions.keys() == {"dispersion"}
+    assert (world.send("t", TEXT), world.send("victim", TEXT)) == (0, BLOCKS)
+    assert world.coordinator.threshold.low < world.settings.tier2.low
+
+
+def test_a_launch_is_not_dispersion():
+    world = World()
+    world.share(TEXT, "ab")
+    for window in range(6):
+        windows_pass(world, 1, *(f"{window}-{number}" for number in range(5)))
+    assert world.send("late", TEXT) == BLOCKS
+    assert not world.coordinator.tally.demotions
+
+
+def test_hammering_a_narrow_prefix_demotes_it():
+    world = World()
+    world.share(TEXT, "ab")
+    windows_pass(world, 2, *["prober"] * 30)
+    assert not world.coordinator.tally.demotions
+    windows_pass(world, 1, *["prober"] * 30)
+    assert world.coordinator.tally.demotions.keys() == {"hammering"}
+    assert (world.send("c", TEXT), world.send("a", TEXT)) == (0, BLOCKS)
+
+
+def test_hammering_a_broad_prefix_costs_only_that_tenant_its_borrowing():
+    world = World()
+    world.share(TEXT, "abcde")
+    windows_pass(world, 3, *["prober"] * 30)
+    assert {"kind": "suspend", "account": account("prober")} in world.records
+    assert (world.send("prober", TEXT), world.send("f", TEXT)) == (0, BLOCKS)
+
+    other = "another prefix, which many have sent."
+    windows_pass(world, int(world.settings.safeguard.cooldown_seconds / WINDOW))
+    world.share(other, "abc")
+    assert world.send("prober", other) == len(other) // BLOCK
+
+
+def test_the_safeguard_can_be_turned_off():
+    world = World(safeguard={"enabled": False})
+    world.share(TEXT, "ab")
+    windows_pass(world, 5, *["prober"] * 30)
+    assert world.send("prober", TEXT) == BLOCKS
