@@ -10,7 +10,7 @@ import tomllib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import takewhile
+from itertools import groupby, takewhile
 from pathlib import Path
 from typing import Annotated, Any, Literal, Protocol
 
@@ -125,14 +125,16 @@ def render(template: Template, tokenizer: Tokenizer) -> Prefix:
 
     head = text[:boundary]
     encode = partial(tokenizer.encode, add_special_tokens=template.text is not None)
-    # A field may finish the word before it. A chat template may trim the space before it.
-    variants = [head.rstrip(), *(head + filling for filling in _FILLINGS)]
+    # A field may finish the word before it, and a chat template may trim the space before it. No
+    # filling stands for every ending, so the last run of one kind of character is left out whole.
+    last_run = next((list(run) for _, run in groupby(reversed(head), _kind_of)), [])
+    variants = [head[: len(head) - len(last_run)], *(head + filling for filling in _FILLINGS)]
     token_ids = _common_start([encode(variant) for variant in variants])
-    if head[-1:].isalnum():
-        # No filling stands for every ending of a word, so the word as a whole is left out.
-        last_word = len(head) - len(list(takewhile(str.isalnum, reversed(head))))
-        token_ids = _common_start([token_ids, encode(head[:last_word])])
     return Prefix(token_ids, text, boundary, misplaced)
+
+
+def _kind_of(character: str) -> tuple[bool, bool]:
+    return character.isalnum(), character.isspace()
 
 
 def _as_text(template: Template, tokenizer: Tokenizer) -> str:

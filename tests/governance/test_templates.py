@@ -45,7 +45,7 @@ def save(tmp_path, content, name="declared.toml"):
 
 def test_a_declared_prefix_is_lent_from_the_second_request_and_its_field_never(tmp_path, tokenizer):
     [public] = read_declared(save(tmp_path, FILE), tokenizer)
-    assert tokenizer.decode(public).endswith("<|im_start|>user\nCard")
+    assert tokenizer.decode(public).endswith("<|im_start|>user\nCard:")
     hook, resident = Hook(Model("m", b"", 1), HookSettings(), [public]), set()
     token_ids = chat(tokenizer, SYSTEM, "Card: 4111. Is it valid?")
 
