@@ -12,7 +12,7 @@ from serving_hooks.gateway.refusal import Refusal
 logger = logging.getLogger(__name__)
 
 # Engines read a priority, a session, a request id and a rank from headers, so few are passed.
-_REQUEST_HEADERS = ("Accept", "anthropic-beta", "anthropic-version", "traceparent")
+_REQUEST_HEADERS = ("anthropic-beta", "anthropic-version", "traceparent")
 _REPLY_HEADERS = ("Content-Type", "Cache-Control", "Retry-After", "X-Request-Id")
 _MAX_WHOLE_REPLY_BYTES = 2**20
 _HIDDEN = b"[hidden]"
@@ -25,18 +25,17 @@ class Relay:
     def __init__(self, url: str, key: str | None) -> None:
         self._url = url
         self._key = key
+        self._headers = {"Accept-Encoding": "identity", "Content-Type": "application/json"}
+        if key:
+            self._headers["Authorization"] = f"Bearer {key}"
 
     async def connected(self, _: web.Application) -> AsyncIterator[None]:
-        headers = {"Accept-Encoding": "identity"}
-        if self._key:
-            headers["Authorization"] = f"Bearer {self._key}"
         async with aiohttp.ClientSession(
             # Uvicorn drops an idle connection after 5 s, and with it a request sent just then.
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=3),
             # A reply takes as long as it takes. A caller that gives up ends it.
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=10),
             cookie_jar=aiohttp.DummyCookieJar(),
-            headers=headers,
         ) as self._session:
             yield
 
@@ -49,9 +48,7 @@ class Relay:
         reply_headers: Mapping[str, str],
     ) -> web.StreamResponse:
         """Cancelling this closes the connection, which is how an engine is told to stop."""
-        headers = _pick(request.headers, _REQUEST_HEADERS)
-        if body is not None:
-            headers["Content-Type"] = "application/json"
+        headers = _pick(request.headers, _REQUEST_HEADERS) | self._headers
         try:
             async with self._session.request(
                 request.method, self._url + path, data=body, headers=headers, allow_redirects=False

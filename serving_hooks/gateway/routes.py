@@ -5,8 +5,8 @@ Engines gain both with each release, and some reach state that all tenants share
 what is allowed, not of what is forbidden.
 """
 
-from collections.abc import Set
-from dataclasses import dataclass
+from collections.abc import Iterable, Set
+from dataclasses import dataclass, replace
 from typing import Literal
 
 RouteName = Literal["chat", "completions", "responses", "messages", "embeddings", "models"]
@@ -20,6 +20,9 @@ class Route:
     fields: Set[str] | None = None
     """None if the route takes no prompt. It then gets neither a body nor a salt."""
     query: tuple[str, ...] = ()
+
+    def allowing(self, more_fields: Iterable[str]) -> "Route":
+        return replace(self, fields={*self.fields, *more_fields}) if self.fields else self
 
 
 def _words(text: str) -> frozenset[str]:

@@ -1,0 +1,84 @@
+"""`safekv gateway` as a process, called by the official clients."""
+
+import asyncio
+import json
+import signal
+import sys
+
+import anthropic
+import openai
+import pytest
+from aiohttp import web
+
+from safekv.cli import main
+from serving_hooks.gateway.keys import hash_key
+
+
+@pytest.fixture
+async def replica(engine, tmp_path):
+    config = tmp_path / "safekv.yaml"
+    tenants = [{"name": "a", "key_hashes": [hash_key("key-a")]}]
+    gateway = {"upstream": engine.url, "salt_secret": "s" * 16, "tenants": tenants}
+    config.write_text(json.dumps({"gateway": gateway}))
+    words = ["-m", "safekv", "gateway", "--config", config, "--port", "0"]
+    process = await asyncio.create_subprocess_exec(
+        sys.executable, *words, stderr=asyncio.subprocess.PIPE
+    )
+    process.url = json.loads(await process.stderr.readline())["url"]
+    yield process
+    if process.returncode is None:
+        process.kill()
+    await process.wait()
+
+
+async def test_the_official_clients_reach_every_route(replica, engine):
+    async def answer(request):
+        return web.json_response({"id": "reply", "data": [{"id": "m", "embedding": [0.5]}]})
+
+    engine.answer = answer
+    turns = [{"role": "user", "content": "Hello"}]
+    async with (
+        openai.AsyncOpenAI(base_url=f"{replica.url}/v1", api_key="key-a") as first,
+        anthropic.AsyncAnthropic(base_url=replica.url, api_key="key-a") as second,
+    ):
+        assert (await first.models.list()).data[0].id == "m"
+        assert (await first.embeddings.create(model="m", input="Hi")).data[0].embedding == [0.5]
+        replies = [
+            await first.chat.completions.create(model="m", messages=turns),
+            await first.completions.create(model="m", prompt="Hello"),
+            await first.responses.create(model="m", input="Hello"),
+            await second.messages.create(model="m", messages=turns, max_tokens=1),
+        ]
+        assert {reply.id for reply in replies} == {"reply"}
+        with pytest.raises(openai.AuthenticationError, match="key is not valid"):
+            await first.with_options(api_key="wrong").models.list()
+        with pytest.raises(anthropic.NotFoundError, match="keep tenants apart"):
+            await second.messages.count_tokens(model="m", messages=turns)
+    assert len({received.body["cache_salt"] for received in engine.received[1:]}) == 1
+    assert not any("key-a" in str(received.headers) for received in engine.received)
+
+
+async def test_sigterm_lets_a_stream_end(replica, engine, http):
+    may_end = asyncio.Event()
+
+    async def answer(request):
+        response = web.StreamResponse()
+        await response.prepare(request)
+        await may_end.wait()
+        await response.write(b"the end")
+        return response
+
+    engine.answer = answer
+    async with http.post(
+        f"{replica.url}/v1/completions", json={}, headers={"X-Api-Key": "key-a"}
+    ) as reply:
+        replica.send_signal(signal.SIGTERM)
+        await asyncio.sleep(0.3)
+        may_end.set()
+        assert await reply.read() == b"the end"
+    assert (await replica.wait(), await replica.stderr.read()) == (0, b"")
+
+
+def test_without_settings_it_says_what_is_missing(capsys):
+    assert main(["gateway"]) == 2
+    assert "gateway.upstream is not set" in capsys.readouterr().err
