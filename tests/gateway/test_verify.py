@@ -1,0 +1,136 @@
+"""`safekv verify` passes a sound deployment, and fails each broken one for its own reason."""
+
+import asyncio
+import json
+from itertools import takewhile
+from operator import eq
+
+import pytest
+from aiohttp import web
+
+from safekv.cli import main
+from safekv.verification.probes import PROBES, fresh_prompt
+from tiers.checks import CHECKS
+
+OPENING = "every prompt begins with these words of the chat template " * 3
+
+
+class PrefixCache:
+    """An engine for which a word is a token."""
+
+    def __init__(self, honours_salt=lambda path: True, caches=True, counts=True, noise=0):
+        self.honours_salt, self.caches, self.counts, self.noise = (
+            honours_salt,
+            caches,
+            counts,
+            noise,
+        )
+        self.seen, self.queries, self.hits = {}, 0, 0
+
+    async def __call__(self, request):
+        if request.path == "/v1/models":
+            return web.json_response({"data": [{"id": "m"}]})
+        if request.path == "/metrics":
+            lines = (
+                f'vllm:prefix_cache_{n}_total{{engine="0"}} {getattr(self, n)}.0'
+                for n in ("queries", "hits")
+            )
+            return web.Response(text="\n".join(lines))
+        body = await request.json()
+        text = (
+            body.get("prompt")
+            or body.get("input")
+            or " ".join(turn["content"] for turn in body["messages"])
+        )
+        words = (OPENING + text).split()
+        seen = self.seen.setdefault(self.honours_salt(request.path) and body["cache_salt"], [[]])
+        cached = self.caches * max(sum(takewhile(bool, map(eq, words, other))) for other in seen)
+        seen.append(words)
+        self.queries += len(words) + self.noise
+        self.hits += cached
+        usage = {
+            "/v1/messages": {
+                "input_tokens": len(words) - cached,
+                "cache_read_input_tokens": cached,
+            },
+            "/v1/responses": {
+                "input_tokens": len(words),
+                "input_tokens_details": {"cached_tokens": cached},
+            },
+        }.get(
+            request.path,
+            {"prompt_tokens": len(words), "prompt_tokens_details": {"cached_tokens": cached}},
+        )
+        if request.path == "/v1/embeddings" or not self.counts:
+            usage = {"prompt_tokens": len(words)}
+        return web.json_response({"usage": usage})
+
+
+@pytest.fixture
+def verify(start_gateway, engine, capsys):
+    async def run(cache, *flags, url=None, keys=("key-a", "key-b"), as_json=True):
+        engine.answer = cache
+        routes = ["chat", "completions", "responses", "messages", "models"]
+        gateway = await start_gateway(**({} if "--metrics" in flags else {"routes": routes}))
+        words = ["verify", url or gateway.url, "--key", keys[0], "--key", keys[1], *flags]
+        status = await asyncio.to_thread(main, words + ["--json"] * as_json)
+        out, err = capsys.readouterr()
+        if status == 2 or not as_json:
+            return status, out + err
+        return status, {name: route["outcome"] for name, route in json.loads(out)["routes"].items()}
+
+    return run
+
+
+def everywhere(outcome, **others):
+    return {**dict.fromkeys(PROBES, outcome), "embeddings": "not served", **others}
+
+
+async def test_a_sound_deployment_passes(verify):
+    assert await verify(PrefixCache()) == (0, everywhere("passed"))
+    status, table = await verify(PrefixCache(), as_json=False)
+    assert status == 0
+    assert all(word in table for word in ("uncached", "isolated", "0.40", "PASSED"))
+
+
+async def test_an_engine_that_ignores_the_salt_fails(verify):
+    assert await verify(PrefixCache(lambda path: False)) == (1, everywhere("leaks"))
+    on_one_route = PrefixCache(lambda path: path != "/v1/messages")
+    assert await verify(on_one_route) == (1, everywhere("passed", messages="leaks"))
+
+
+async def test_an_engine_with_caching_off_fails(verify):
+    assert await verify(PrefixCache(caches=False)) == (1, everywhere("never hits"))
+
+
+async def test_a_deployment_that_honours_the_callers_salt_fails(verify, engine):
+    assert await verify(PrefixCache(), "--route", "chat", url=engine.url) == (1, {"chat": "leaks"})
+
+
+async def test_metrics_stand_in_for_counts_in_replies(verify, engine):
+    metrics = ["--metrics", f"{engine.url}/metrics"]
+    assert await verify(PrefixCache(counts=False)) == (1, everywhere("no counter"))
+    assert await verify(PrefixCache(counts=False), *metrics) == (0, dict.fromkeys(PROBES, "passed"))
+    assert await verify(PrefixCache(lambda path: False), *metrics) == (
+        1,
+        dict.fromkeys(PROBES, "leaks"),
+    )
+    assert await verify(PrefixCache(noise=5), *metrics) == (1, dict.fromkeys(PROBES, "error"))
+
+
+async def test_checking_nothing_is_no_pass(verify):
+    async def serves_nothing(request):
+        return web.Response(status=404)
+
+    assert await verify(serves_nothing, "--model", "m") == (1, everywhere("not served"))
+    assert (await verify(PrefixCache(), "--route", "chat", "--route", "embeddings"))[0] == 1
+
+
+@pytest.mark.parametrize(("second", "cause"), [("key-a", "two tenants"), ("wrong", "refuses")])
+async def test_a_bad_key_is_named_and_not_shown(verify, second, cause):
+    status, message = await verify(PrefixCache(), keys=("key-a", second))
+    assert (status, cause in message, second in message) == (2, True, False)
+
+
+def test_a_probes_card_number_is_one_that_rules_find():
+    assert all(CHECKS["card"](fresh_prompt(1).split()[1]) for _ in range(100))
