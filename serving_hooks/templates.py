@@ -21,6 +21,7 @@ BOUNDARY = "<<private>>"
 """Where the operator wants sharing to end. Without it, sharing ends at the first field."""
 
 _FIELD = re.compile(r"\{\{\s*([^\W\d][\w.-]*)\s*\}\}")
+_ROLES = ("system", "developer", "user", "assistant", "tool")
 _END = "⟦SafeKV⟧"
 # Values that begin in each way that makes a tokenizer join them to the text before.
 _FILLINGS = (
@@ -65,6 +66,9 @@ class Template(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         if (self.text is None) != bool(self.system is not None or self.messages or self.tools):
             raise ValueError("give either `text`, or any of `system`, `messages` and `tools`")
+        if any(message.get("role") not in _ROLES for message in self.messages):
+            # Most chat templates would print it as it is, and no request would ever match.
+            raise ValueError(f"a message's `role` is one of {', '.join(_ROLES)}")
 
 
 class _File(msgspec.Struct, forbid_unknown_fields=True):

@@ -17,7 +17,11 @@ MAX_NAME_LENGTH = 256
 
 def is_name(name: object) -> bool:
     """Whether this can name a tenant, a group or a user."""
-    return isinstance(name, str) and 0 < len(name) <= MAX_NAME_LENGTH and name.isprintable()
+    if not isinstance(name, str) or len(name) > MAX_NAME_LENGTH:
+        return False
+    # Persian, Indic scripts and emoji are spelled with joiners.
+    visible = name.replace("\u200c", "").replace("\u200d", "")
+    return bool(visible) and visible.isprintable()
 
 
 def _name(name: str) -> str:

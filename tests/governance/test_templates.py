@@ -129,8 +129,9 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path, tokenizer, encoding):
         ("a = " + "[" * 10_000, "nested"),
         (FILE.replace('content = "', 'contents = "'), "cannot render 'support'"),
         (FILE + 'tools = [{ name = "<<private>>" }]', "leaves out <<private>>"),
+        (FILE.replace('"user"', '"User"'), "`role` is one of"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_bad_file_is_refused_with_the_cause(tmp_path, tokenizer, content, cause):
     with pytest.raises(TemplateError, match=cause):
