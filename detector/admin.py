@@ -12,6 +12,7 @@ from pydantic import Field, ValidationError, model_validator
 
 from detector import dashboard, metrics
 from detector.coordinator import Coordinator
+from detector.evidence import AuditLog
 from detector.pipeline import Pipeline
 from detector.reloader import Reloader
 from detector.settings import ModeName, ReplicaCount
@@ -53,12 +54,14 @@ class Admin:
         coordinator: Coordinator,
         pipeline: Pipeline,
         reloader: Reloader,
+        audit: AuditLog,
         token: str,
         pseudonym_of: Callable[[str], str],
     ) -> None:
         self._coordinator = coordinator
         self._pipeline = pipeline
         self._reloader = reloader
+        self._audit = audit
         self._token = token.encode()
         self._pseudonym_of = pseudonym_of
         self._metrics = metrics.registry(coordinator.tally, self._snapshot)
@@ -92,7 +95,7 @@ class Admin:
         return response
 
     def _snapshot(self) -> dict[str, Any]:
-        return status(self._coordinator, self._pipeline, self._reloader.error)
+        return status(self._coordinator, self._pipeline, self._reloader.error, self._audit)
 
     async def _health(self, _: web.Request) -> web.Response:
         return web.json_response({"alive": True})
@@ -116,6 +119,8 @@ class Admin:
         pool = self._pipeline.pools[scale.tier]
         if not pool.replicas:
             raise _refusal(web.HTTPConflict, "Tier 3 is off: set `detector.tier3.url` and restart")
+        if not pool.is_scalable:
+            raise _refusal(web.HTTPConflict, "Ray Serve scales Tier 2, up to `tier2_max_replicas`")
         pool.scale(scale.replicas)
         return web.json_response(scale.model_dump())
 

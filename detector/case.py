@@ -74,6 +74,10 @@ class Scan:
     text: Text
     rules: str
 
+    @property
+    def num_chars(self) -> int:
+        return len(self.text.chars) + 1
+
 
 @dataclass(eq=False, slots=True)
 class Inquiry:
@@ -87,3 +91,7 @@ class Inquiry:
     """The rules' version and the count of revocations. If either moves, the verdict is void."""
     is_second_look: bool = False
     doubts: tuple[Finding, ...] = ()
+
+    @property
+    def num_chars(self) -> int:
+        return self.passage.stop - self.passage.start + REACH_CHARS

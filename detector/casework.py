@@ -83,7 +83,7 @@ class Casework:
         while max_chars > 0 and (self._rescans or self.unscanned):
             case = self._rescans.popitem()[0] if self._rescans else self.unscanned.pop()
             scans.append(Scan(case, case.decode(self._settings.guard_chars), self.rules))
-            max_chars -= len(scans[-1].text.chars) + 1
+            max_chars -= scans[-1].num_chars
         return scans
 
     def finish_scan(self, scan: Scan, match: Finding | None) -> None:
@@ -112,7 +112,7 @@ class Casework:
         while max_chars > 0 and not self.is_rechecking:
             if inquiry := self._next_second_look() or self._next_inquiry():
                 inquiries.append(inquiry)
-                max_chars -= inquiry.passage.stop - inquiry.passage.start + REACH_CHARS
+                max_chars -= inquiry.num_chars
             else:
                 break
         return inquiries

@@ -28,7 +28,8 @@ def private_environment(home: Path) -> dict[str, str]:
     """For the processes of a Ray that stays on this machine. Prepares `home` for them."""
     # Unless it finds this file, every Ray head asks the cloud's metadata service where it runs.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
-    (home / ".ray").mkdir(exist_ok=True)
+    (home / ".ray").mkdir(mode=0o700, exist_ok=True)
+    (home / ".ray" / "auth_token").touch(mode=0o600)
     (home / ".ray" / "auth_token").write_text(secrets.token_hex())
     return {
         **_QUIET,
@@ -58,10 +59,16 @@ def ray_session(address: str | None) -> Iterator[None]:
             "_system_config": {
                 "automatic_object_spilling_enabled": False,
                 "enable_metrics_collection": False,
+                # By default a busy engine would starve the tiers, just when sharing helps most.
+                "worker_niceness": 0,
             },
         }
         try:
             ray.init(address or "local", logging_level=logging.ERROR, **({} if address else local))
+        except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+            cause = str(error).strip().partition("\n")[0]
+            raise OSError(f"Ray cannot be {'joined' if address else 'started'}: {cause}") from None
+        try:
             yield
         finally:
             ray.shutdown()

@@ -7,18 +7,17 @@ come out of `take_orders`.
 import hmac
 import logging
 import secrets
-from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Protocol
 
 from detector.case import Case
 from detector.casework import Casework
 from detector.engines import Engine, Engines
+from detector.oversight import Oversight
 from detector.settings import DetectorSettings
 from detector.tally import Tally
 from scheduler.ledger import Demotion, Ledger, Offer, Promotion
 from scheduler.prefix_tree import Digest, HeldPrompt, Run
-from scheduler.safeguard import Safeguard
 from scheduler.threshold import Threshold
 from serving_hooks import wire
 from serving_hooks.vocabulary import Vocabulary
@@ -43,10 +42,11 @@ class Coordinator:
         self.engines = Engines(clock)
         self.ledger = Ledger(settings.min_tenants, settings.hold_seconds / 2, clock)
         self.threshold = Threshold(settings.tier2.low, settings.threshold, clock)
-        self.safeguard = Safeguard(settings.safeguard, self.ledger.tree, clock)
         self.casework = Casework(settings, rules, self.ledger, self.threshold, self.tally, clock)
+        self.oversight = Oversight(settings, self.ledger, self.casework, self.threshold, clock)
         self._record = record
-        self._naming_key = secrets.token_bytes(32)
+        self._chosen_mode = settings.mode
+        self._naming_key = b"prefix " + (settings.audit.key_bytes or secrets.token_bytes(32))
         self._is_switched = False
         self._was_switched_here = False
         record("rules", version=rules)
@@ -76,18 +76,15 @@ class Coordinator:
         self.ledger.wake_rested()
         for boot in self.engines.drop_silent():
             self.ledger.forget_engine(boot)
-        for alarm in self.safeguard.alarms():
+        loads = [engine.hello.load for engine in self.engines.by_boot.values()]
+        for alarm in self.oversight.review(sum(loads) / max(1, len(loads))):
             self.tally.events["alarms"] += 1
             if alarm.suspend:
                 logger.warning("Borrowing is suspended", extra={"account": alarm.suspend})
                 self._record("suspend", account=alarm.suspend)
             if alarm.demote:
                 self.demote([alarm.demote], alarm.reason)
-
-        loads = [engine.hello.load for engine in self.engines.by_boot.values()]
-        backlog = Counter(self.casework.unscanned.backlog())
-        backlog.update(self.ledger.demand.queue.backlog())
-        self.threshold.update(backlog, sum(loads) / max(1, len(loads)), self.safeguard.flagged)
+        self._apply_mode()
         self.tally.period().low = self.threshold.low
 
     def switch_rules(self, version: str) -> None:
@@ -97,8 +94,8 @@ class Coordinator:
         self.casework.switch_rules(version)
 
     def switch_mode(self, mode: Mode) -> None:
-        self._was_switched_here = True
-        self._set_mode(mode)
+        self._chosen_mode, self._is_switched, self._was_switched_here = mode, True, True
+        self._apply_mode()
 
     def demote(self, runs: Iterable[Run], reason: str, rest_seconds: float | None = None) -> int:
         """Returns how many blocks stopped being shared."""
@@ -126,15 +123,20 @@ class Coordinator:
         if hello.counters.get("dropped_loans", 0) > before.get("dropped_loans", 0):
             self._record("gap", cause="an engine dropped counts of loans")
         if hello.switched_to and not self._was_switched_here:
-            self._set_mode(self.mode.or_stricter(hello.switched_to))
+            self._chosen_mode = self._chosen_mode.or_stricter(hello.switched_to)
+            self._is_switched = True
+            self._apply_mode()
         if self.engines.vocabulary_of(engine):
             self._renew(engine)
         else:
             self.engines.order(engine, wire.AskPieces)
 
-    def _set_mode(self, mode: Mode) -> None:
-        is_new, self.mode, self._is_switched = mode is not self.mode, mode, True
-        if is_new:
+    def _apply_mode(self) -> None:
+        is_tipped = (
+            self.settings.isolate_past_tipping_point and self.oversight.is_past_tipping_point
+        )
+        if (mode := Mode.OFF if is_tipped else self._chosen_mode) is not self.mode:
+            self.mode = mode
             logger.warning("The mode changed", extra={"mode": mode})
             self._record("mode", mode=mode)
             for engine in self.engines.by_boot.values():
@@ -152,8 +154,8 @@ class Coordinator:
             hello_sent_at=engine.leased_from,
             lease_seconds=self.settings.lease_seconds if engine.leased_from else 0,
             mode=self.mode,
-            is_switched=self._is_switched,
-            suspended=self.safeguard.suspended,
+            is_switched=self._is_switched and self.mode is self._chosen_mode,
+            suspended=self.oversight.safeguard.suspended,
         )
 
     def _admit(self, engine: Engine, publish: wire.Publish) -> None:
@@ -183,7 +185,7 @@ class Coordinator:
 
     def _count_loans(self, engine: Engine, reuse: wire.Reuse) -> None:
         for loan, count in reuse.counts:
-            self.safeguard.count(loan.digest, loan.borrower, count)
+            self.oversight.safeguard.count(loan.digest, loan.borrower, count)
             self._record(
                 "loan",
                 engine=engine.hello.name,

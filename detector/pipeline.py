@@ -13,9 +13,9 @@ from detector.workers import ClassifierWorker, RuleWorker, ValidatorWorker, Work
 from serving_hooks.scope import Policy, derive_salt
 from tiers.rules import RuleSet
 
-SCAN_CHARS = 64_000
-READ_CHARS = 16_000
-"""Batches are this small because a prefix that many want may have to wait for one."""
+BATCH_SECONDS = 0.05
+"""Batches are sized to take about this long, as a prefix that many want may wait behind one."""
+_MAX_BATCH_CHARS = 256_000
 _LOAD_SECONDS = 5
 
 
@@ -29,16 +29,15 @@ class Pipeline:
         self._settings = coordinator.settings
         self._send_orders = send_orders
         self._changed = asyncio.Event()
+        self._batch_chars = dict.fromkeys((1, 2, 3), 1)
         self._salt_secret = secrets.token_bytes(32)
         ray = self._settings.ray
-        tier2 = {"num_cpus": ray.tier2_cpus, "num_gpus": ray.tier2_gpus}
         self.pools = {
             1: Pool(1, RuleWorker, {"num_cpus": 0}, self._start_rules, self._scan),
-            2: Pool(2, ClassifierWorker, tier2, self._start, self._read),
+            2: self._classifier_pool(),
             3: Pool(3, ValidatorWorker, {"num_cpus": 0}, self._start, self._settle),
         }
         self.pools[1].scale(ray.tier1_replicas)
-        self.pools[2].scale(ray.tier2_replicas)
         if self._settings.tier3.enabled and self._settings.tier3.url:
             self.pools[3].scale(ray.tier3_replicas)
 
@@ -60,6 +59,17 @@ class Pipeline:
     async def close(self) -> None:
         await asyncio.gather(*(pool.close() for pool in self.pools.values()))
 
+    def _classifier_pool(self) -> Pool:
+        ray = self._settings.ray
+        resources = {"num_cpus": ray.tier2_cpus, "num_gpus": ray.tier2_gpus}
+        if ray.tier2_max_replicas:
+            from detector.serve_pool import ServePool
+
+            return ServePool(self._settings, resources, self._read)
+        pool = Pool(2, ClassifierWorker, resources, self._start, self._read)
+        pool.scale(ray.tier2_replicas)
+        return pool
+
     async def _start(self, replica: Replica) -> None:
         # No time limit: the cluster may have to grow, and the model to download.
         await replica.call("start", self._settings.for_workers(), self._salt(""), seconds=None)
@@ -70,7 +80,7 @@ class Pipeline:
 
     async def _scan(self, replica: Replica) -> None:
         rules = self.rules
-        if not (scans := self._casework.take_scans(SCAN_CHARS)):
+        if not (scans := self._casework.take_scans(self._batch_chars[1])):
             return await self._wait()
         texts = [scan.text.chars for scan in scans]
         with self._batch(1, scans):
@@ -81,7 +91,7 @@ class Pipeline:
         return self.notify()
 
     async def _read(self, replica: Replica) -> None:
-        if not (inquiries := self._casework.take_inquiries(READ_CHARS)):
+        if not (inquiries := self._casework.take_inquiries(self._batch_chars[2])):
             return await self._wait()
         with self._batch(2, inquiries):
             readings = await replica.call("read", [inquiry.passage for inquiry in inquiries])
@@ -113,7 +123,10 @@ class Pipeline:
                 self._casework.retry(work)
             self.notify()
             raise
-        self._coordinator.tally.batch_seconds[tier].add(time.monotonic() - started_at)
+        seconds = time.monotonic() - started_at
+        self._coordinator.tally.batch_seconds[tier].add(seconds)
+        fitting = sum(work.num_chars for work in batch) * BATCH_SECONDS / seconds
+        self._batch_chars[tier] = min(int(fitting) + 1, _MAX_BATCH_CHARS)
 
     async def _wait(self) -> None:
         with suppress(TimeoutError):

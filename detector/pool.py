@@ -39,6 +39,8 @@ class Replica:
 
 
 class Pool:
+    is_scalable = True
+
     def __init__(
         self,
         tier: int,
@@ -60,6 +62,9 @@ class Pool:
     def replicas(self) -> list[Replica]:
         return [replica for replica in self._tasks if not replica.is_leaving]
 
+    def describe(self) -> list[dict[str, object]]:
+        return [{"ready": replica.is_ready, **replica.facts} for replica in self.replicas]
+
     def scale(self, count: int) -> None:
         """A replica that leaves finishes its batch first."""
         for replica in sorted(self.replicas, key=lambda one: not one.is_ready)[count:]:
@@ -75,12 +80,18 @@ class Pool:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
+    async def _spawn(self) -> Any:
+        return self._actors.remote()
+
+    def _retire(self, actor: Any) -> None:
+        ray.kill(actor)
+
     async def _keep_alive(self, replica: Replica) -> None:
         backoff_seconds = 0.0
         while not replica.is_leaving:
             await asyncio.sleep(backoff_seconds)
             try:
-                replica.actor = self._actors.remote()
+                replica.actor = await self._spawn()
                 await self._serve(replica)
             except Exception as error:
                 self.num_restarts += 1
@@ -95,7 +106,7 @@ class Pool:
             finally:
                 replica.is_ready, replica.facts = False, {}
                 if replica.actor:
-                    ray.kill(replica.actor)
+                    self._retire(replica.actor)
         del self._tasks[replica]
 
     async def _serve(self, replica: Replica) -> None:

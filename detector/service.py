@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from detector.cluster import ray_session
 from detector.coordinator import Coordinator
+from detector.evidence import AuditLog
 from detector.ingress import Ingress
 from detector.reloader import Reloader
 from detector.settings import DetectorSettings
@@ -42,9 +43,11 @@ async def run_detector(
     token = settings.admin.token.get_secret_value() if settings.admin.token else secrets.token_hex()
     reloader = Reloader(settings.tier1)
     async with AsyncExitStack() as stack:
-        coordinator = Coordinator(
-            settings, reloader.rules.version, time.monotonic, lambda *_, **__: None
-        )
+        try:
+            audit = stack.enter_context(closing(AuditLog(settings.audit)))
+        except ValueError as error:
+            raise StartError(str(error)) from None
+        coordinator = Coordinator(settings, reloader.rules.version, time.monotonic, audit.append)
         try:
             listener = stack.enter_context(
                 listen(settings.admin.host, settings.admin.port, "detector.admin")
@@ -62,7 +65,7 @@ async def run_detector(
 
         pipeline = Pipeline(coordinator, reloader.rules, ingress.send_orders)
         stack.push_async_callback(pipeline.close)
-        admin = Admin(coordinator, pipeline, reloader, token, pseudonym_of)
+        admin = Admin(coordinator, pipeline, reloader, audit, token, pseudonym_of)
         admin_url = await stack.enter_async_context(serving(admin.app, listener))
         tasks = [
             asyncio.create_task(ingress.run(pipeline.notify)),

@@ -4,7 +4,9 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, ByteSize, Field, SecretStr, model_validator
 
+from detector.evidence import AuditSettings
 from scheduler.settings import SafeguardSettings, ThresholdSettings
+from scheduler.tipping_point import Payoffs
 from serving_hooks.link_security import check_address, is_loopback
 from serving_hooks.wire import Mode
 from tiers.settings import Section, TierSettings
@@ -33,7 +35,7 @@ class AdminSettings(Section):
 
 class RaySettings(Section):
     address: str | None = None
-    """An existing cluster's head, or `auto`. Without it, a private Ray starts on this machine."""
+    """`auto`, or the head of a cluster that this machine is a node of. Else a private Ray starts."""
     tier1_replicas: ReplicaCount = 1
     """How many Tier 1 actors to start with."""
     tier2_replicas: ReplicaCount = 1
@@ -44,6 +46,17 @@ class RaySettings(Section):
     """The CPUs that each Tier 2 replica reserves. Set it on a cluster that autoscales."""
     tier2_gpus: Annotated[float, Field(ge=0, le=1)] = 0
     """The fraction of a GPU that each Tier 2 replica reserves."""
+    tier2_max_replicas: ReplicaCount | None = None
+    """Runs Tier 2 on Ray Serve, which scales it between `tier2_replicas` and this."""
+
+    @model_validator(mode="after")
+    def _can_autoscale(self) -> Self:
+        if self.tier2_max_replicas and not self.address:
+            # Each of Serve's replicas listens on all interfaces.
+            raise ValueError("`tier2_max_replicas` needs a cluster: set `address`")
+        if self.tier2_max_replicas and self.tier2_max_replicas < self.tier2_replicas:
+            raise ValueError("`tier2_max_replicas` must not be under `tier2_replicas`")
+        return self
 
 
 class DetectorSettings(TierSettings):
@@ -63,6 +76,12 @@ class DetectorSettings(TierSettings):
     """How long a prompt is kept in memory. Its votes last as long."""
     max_held_bytes: Annotated[ByteSize, Field(ge=2**20)] = ByteSize(256 * 2**20)
     """The memory for held prompts, such as `256MiB`."""
+    second_looks_per_minute: Annotated[float, Field(ge=0, le=1e6)] = 0
+    """The audit budget: how many promoted prompts are judged again at the strictest threshold."""
+    isolate_past_tipping_point: bool = False
+    """Whether all sharing stops while the share of probing tenants is past the tipping point."""
+    payoffs: Payoffs = Payoffs()
+    audit: AuditSettings = AuditSettings()
     admin: AdminSettings = AdminSettings()
     ray: RaySettings = RaySettings()
     threshold: ThresholdSettings = ThresholdSettings()

@@ -4,6 +4,7 @@ from typing import Any
 
 from detector.coordinator import Coordinator
 from detector.engines import Engine
+from detector.evidence import AuditLog
 from detector.pipeline import Pipeline
 from detector.tally import ENGINE_COUNTERS, OUTCOMES, PERIOD_SECONDS
 
@@ -16,10 +17,13 @@ def is_ready(pipeline: Pipeline) -> bool:
     return all(any(one.is_ready for one in pipeline.pools[tier].replicas) for tier in (1, 2))
 
 
-def status(coordinator: Coordinator, pipeline: Pipeline, rules_error: str | None) -> dict[str, Any]:
+def status(
+    coordinator: Coordinator, pipeline: Pipeline, rules_error: str | None, audit: AuditLog
+) -> dict[str, Any]:
     tally, casework, threshold = coordinator.tally, coordinator.casework, coordinator.threshold
     queue = coordinator.ledger.demand.queue
     backlogs = {1: len(casework.unscanned), 2: len(queue), 3: len(casework.doubts)}
+    oversight = coordinator.oversight
     newest = tally.period().number
     return {
         "ready": is_ready(pipeline),
@@ -40,7 +44,7 @@ def status(coordinator: Coordinator, pipeline: Pipeline, rules_error: str | None
                 "batch_seconds": tally.batch_seconds[tier].summary(),
                 "restarts": pool.num_restarts,
                 "last_error": pool.last_error,
-                "replicas": [{"ready": one.is_ready, **one.facts} for one in pool.replicas],
+                "replicas": pool.describe(),
             }
             for tier, pool in pipeline.pools.items()
         ],
@@ -58,7 +62,17 @@ def status(coordinator: Coordinator, pipeline: Pipeline, rules_error: str | None
         "served": {name: tally.served[name] for name in ENGINE_COUNTERS},
         "held_bytes": casework.holdings.num_bytes,
         "max_held_bytes": coordinator.settings.max_held_bytes,
-        "suspended": sorted(coordinator.safeguard.suspended),
+        "suspended": sorted(oversight.safeguard.suspended),
+        "probing": {
+            "share": oversight.probing_share,
+            "tipping_point": coordinator.settings.payoffs.tipping_point,
+            "is_past": oversight.is_past_tipping_point,
+        },
+        "audit": {
+            "enabled": coordinator.settings.audit.folder is not None,
+            "head": audit.head,
+            "is_failing": audit.is_failing,
+        },
         "events": dict(tally.events),
         "engines": [_engine(coordinator, one) for one in coordinator.engines.by_boot.values()],
         "history": [

@@ -64,16 +64,16 @@ async def tell_story(
     return story
 
 
-async def settled(admin: AdminClient) -> None:
+async def settled(admin: AdminClient, pause_seconds: float = 0.25) -> None:
     """Returns once the detector has judged all that was sent, and its orders have arrived."""
 
     def is_idle(status: Any) -> bool:
         return not (status["outcomes"]["waiting"] or status["open_inquiries"])
 
     # The engine's link sends what it has every 20 ms.
-    await asyncio.sleep(0.25)
+    await asyncio.sleep(pause_seconds)
     await admin.until(is_idle, _SETTLE_SECONDS)
-    await asyncio.sleep(0.25)
+    await asyncio.sleep(pause_seconds)
 
 
 async def ask(stack: Stack, key: str, question: str, system: str = SYSTEM_PROMPT) -> Reply:

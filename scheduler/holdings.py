@@ -21,6 +21,10 @@ class Holdings:
         self._by_account = Roll()
         self._account_bytes: Counter[str] = Counter()
 
+    @property
+    def accounts(self) -> frozenset[str]:
+        return frozenset(self._by_account)
+
     def add(self, prompt: HeldPrompt, num_bytes: int) -> None:
         self._sizes[prompt] = num_bytes
         self._by_account.add(prompt)

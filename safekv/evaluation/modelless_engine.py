@@ -43,5 +43,11 @@ class ModellessEngine:
             self.resident.popitem(last=False)
         return hits
 
+    def on_offer(self, salt: str, token_ids: Sequence[int]) -> int:
+        """How many blocks a request would find. None is made, so nothing changes."""
+        self.hook.step()
+        prompt = Prompt(Scope.from_salt(salt), token_ids, self.keys(salt, token_ids))
+        return len(self.hook.look_up(prompt, self.resident.__contains__).keys)
+
     def cached_tokens(self, salt: str | None, token_ids: Sequence[int]) -> int:
         return len(self.serve(salt, token_ids)) * self.hook.model.block_size

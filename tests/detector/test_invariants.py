@@ -178,7 +178,7 @@ class Cluster(RuleBasedStateMachine):
 
     @rule()
     def switch_rules(self):
-        self.world.switch_rules("" if self.world.keywords else "k")
+        self.world.switch_rules("" if self.world.rules else "k")
 
     @rule()
     def restart_detector(self):
@@ -210,7 +210,7 @@ class Cluster(RuleBasedStateMachine):
         self.promoted_at |= dict.fromkeys(
             self.world.coordinator.ledger.tree.promoted, self.world.now
         )
-        self.rules_at[self.world.keywords] = self.world.now
+        self.rules_at[self.world.rules] = self.world.now
 
     @invariant()
     def promoted_runs_have_promoted_parents(self):

@@ -13,9 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from safekv.evaluation.rig import MODEL
-from tiers.classifier import load_classifier
-from tiers.settings import ClassifierSettings
+from tests.network import on_loopback_alone
 
 ROOT = Path(__file__).parents[2]
 PACKAGES = ("detector", "safekv", "scheduler", "serving_hooks", "tiers")
@@ -33,7 +31,9 @@ def wheel(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")
     source = folder / "source"
     for package in (*PACKAGES, "configs"):
-        shutil.copytree(ROOT / package, source / package, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(
+            ROOT / package, source / package, ignore=shutil.ignore_patterns("__pycache__")
+        )
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
     run(sys.executable, "-m", "build", "--wheel", "--outdir", folder, source)
@@ -58,29 +58,32 @@ def test_the_base_install_needs_neither_ray_nor_torch(wheel, tmp_path):
         "import importlib.metadata as m, serving_hooks.hook;"
         "print(*sorted(d.name for d in m.distributions()))"
     )
-    assert run(programs / "python", "-c", script, cwd=tmp_path).split() == ["msgspec", "pyzmq", "safekv"]
+    assert run(programs / "python", "-c", script, cwd=tmp_path).split() == [
+        "msgspec",
+        "pyzmq",
+        "safekv",
+    ]
     refusal = subprocess.run([programs / "safekv", "demo"], capture_output=True, text=True)
     assert (refusal.returncode, "safekv[all]" in refusal.stderr) == (2, True)
 
 
 def test_the_installed_demo_runs_on_loopback_alone(wheel, tmp_path):
-    from huggingface_hub import snapshot_download
-
-    namespace = ["unshare", "--net"] + (["--map-root-user"] if os.geteuid() else [])
-    if not all(map(shutil.which, ("unshare", "strace", "ip"))) or subprocess.call([*namespace, "true"]):
-        assert not os.environ.get("SAFEKV_TEST_REQUIRE_TOOLS")
-        pytest.skip("needs strace, ip, and leave to make a network namespace")
-    snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"])
-    load_classifier(ClassifierSettings())
-
     # The libraries are borrowed from this environment. SafeKV itself comes from the wheel alone.
     programs = install(wheel, tmp_path / "venv", "--no-deps")
     [packages] = (tmp_path / "venv").glob("lib/*/site-packages")
     (packages / "libraries.pth").write_text(sysconfig.get_path("purelib"))
-    trace = ["strace", "-f", "-qq", "--seccomp-bpf", "-e", "trace=connect,sendto,sendmmsg", "-s", "0"]
-    script = 'ip link set lo up && exec "$@"'
+    trace = [
+        "strace",
+        "-f",
+        "-qq",
+        "--seccomp-bpf",
+        "-e",
+        "trace=connect,sendto,sendmmsg",
+        "-s",
+        "0",
+    ]
     command = [*trace, "-o", "calls", programs / "safekv", "demo", "--json"]
-    story = json.loads(run(*namespace, "sh", "-c", script, "sh", *command, cwd=tmp_path))
+    story = json.loads(run(*on_loopback_alone(*command), cwd=tmp_path))
 
     cached, length = story["cached_tokens"], story["prompt_tokens"]
     assert cached["cold"] == cached["after_demote"] == 0

@@ -1,0 +1,162 @@
+"""What ZeroMQ and Ray cost, how a flood is borne, and how often the safeguard cries wolf.
+
+The detector is real, and the engine has a real hook and no model. `min_tenants` is 1, the worst
+case: at the default of 2, one tenant's flood would never reach Tier 2.
+"""
+
+import asyncio
+import sys
+import time
+from argparse import Namespace
+from itertools import count
+from random import Random
+from statistics import median
+from typing import Any
+
+import psutil
+
+from safekv.evaluation.benign_traffic import false_demotions
+from safekv.evaluation.prose import clean_text
+from safekv.evaluation.rig import BLOCK_SIZE, Rig, chat, running_rig, salt, tokenizer
+from safekv.story import settled
+from tiers.cascade import Cascade
+
+PROMPT_CHARS = 5000
+FLOOD_FACTOR = 10
+HELD_BYTES = 16 * 2**20
+_PROMPTS_PER_ROUND = 40
+_NUM_WANTERS = 3
+
+
+def measure(arguments: Namespace) -> dict[str, Any]:
+    result = asyncio.run(_measure_live(arguments.quick))
+    _say("Simulating benign traffic")
+    kinds = false_demotions(num_apps=400, seconds=600 if arguments.quick else 1800)
+    promoted, demoted = (sum(kind[k] for kind in kinds.values()) for k in ("promoted", "demoted"))
+    result["gates"]["most benign prefixes were promoted"] = promoted >= 200
+    return {"false_demotion_rate": demoted / max(1, promoted), "simulated_prefixes": kinds} | result
+
+
+async def _measure_live(quick: bool) -> dict[str, Any]:
+    _say("Starting the detector")
+    async with running_rig(min_tenants=1, max_held_bytes=HELD_BYTES) as rig:
+        await rig.add_engine()
+        bench = _Bench(rig)
+        efficiency = await bench.efficiency(num_rounds=3 if quick else 8)
+        flood = await bench.flood(efficiency["prompts_per_second"], num_trials=15 if quick else 40)
+    return efficiency | flood | {"gates": efficiency["gates"] | flood["gates"]}
+
+
+class _Bench:
+    def __init__(self, rig: Rig) -> None:
+        self._rig = rig
+        self._engine = rig.engines[0]
+        self._draw = Random(0)
+        self._numbers = count()
+
+    async def efficiency(self, num_rounds: int) -> dict[str, Any]:
+        """Both sides judge the same prompts, in alternate rounds. The first round warms them up."""
+        rounds = []
+        async with Cascade(self._rig.detector.for_workers()) as cascade:
+            for number in range(num_rounds + 1):
+                _say(f"Judging round {number} of {num_rounds}, bare and through the pipeline")
+                prompts = [self._new_prompt() for _ in range(_PROMPTS_PER_ROUND)]
+                texts = [tokenizer().decode(tokens) for tokens in prompts]
+                before = time.process_time()
+                verdicts = await cascade.judge(texts)
+                bare = time.process_time() - before
+                num_clean = sum(verdict.finding is None for verdict in verdicts)
+
+                before, started_at = self._cpu_seconds(), time.monotonic()
+                for tokens in prompts:
+                    self._engine.serve(salt(f"tenant {next(self._numbers)}"), tokens)
+                await settled(self._rig.admin, pause_seconds=0.05)
+                piped, wall = self._cpu_seconds() - before, time.monotonic() - started_at
+                num_lent = sum(map(self._is_lent, prompts))
+                await settled(self._rig.admin)
+                rounds.append((bare, piped, wall, sum(map(len, prompts)), num_clean, num_lent))
+        bare, piped, wall, num_tokens, num_clean, num_lent = map(sum, zip(*rounds[1:], strict=True))
+        return {
+            "pipeline_efficiency": bare / piped,
+            "bare_tokens_per_cpu_second": num_tokens / bare,
+            "pipeline_tokens_per_cpu_second": num_tokens / piped,
+            "prompts_per_second": num_rounds * _PROMPTS_PER_ROUND / wall,
+            "gates": {
+                "the pipeline lent all that the bare cascade cleared": num_lent >= num_clean > 0
+            },
+        }
+
+    async def flood(self, capacity: float, num_trials: int) -> dict[str, Any]:
+        admin = self._rig.admin
+        _say("Timing promotions while idle")
+        idle = [await self._promotion_seconds() for _ in range(num_trials)]
+        calm = await admin.get("status")
+
+        _say("Flooding")
+        started_at = time.monotonic()
+        flooder = asyncio.create_task(self._keep_flooding(capacity * FLOOD_FACTOR))
+        await admin.until(lambda status: status["events"].get("shed_prompts", 0) > 1000, 120)
+        full, memory_when_full = await admin.get("status"), self._resident_bytes()
+        flooded = [await self._promotion_seconds() for _ in range(num_trials)]
+        # Memory is read again once the holdings have turned over at least twice more.
+        enough = 3 * full["events"]["shed_prompts"]
+        last = await admin.until(lambda status: status["events"]["shed_prompts"] > enough, 120)
+        memory_at_end, seconds = self._resident_bytes(), time.monotonic() - started_at
+        flooder.cancel()
+
+        load = (last["events"]["prompts"] - calm["events"]["prompts"]) / seconds / capacity
+        return {
+            "wanted_delay_ratio": median(flooded) / median(idle),
+            "idle_promotion_ms": 1000 * median(idle),
+            "flooded_promotion_ms": 1000 * median(flooded),
+            "flood_load": load,
+            "memory_growth": memory_at_end / memory_when_full,
+            "memory_mib": memory_at_end / 2**20,
+            "threshold_idle": calm["threshold"]["low"],
+            "threshold_flooded": last["threshold"]["low"],
+            "gates": {
+                "the flood reached the detector at its full rate": load >= 0.9 * FLOOD_FACTOR
+            },
+        }
+
+    async def _keep_flooding(self, prompts_per_second: float) -> None:
+        bodies = [self._new_prompt() for _ in range(20)]
+        started_at = time.monotonic()
+        for number in count():
+            # A number at the start makes each prompt new.
+            body, mark = bodies[number % len(bodies)], tokenizer().encode(f"Case {number}. ")
+            self._engine.serve(salt("flooder"), [*body[:3], *mark, *body[3:]])
+            await asyncio.sleep(started_at + number / prompts_per_second - time.monotonic())
+
+    async def _promotion_seconds(self) -> float:
+        """From when several tenants send a new prompt until the engine would lend it."""
+        tokens = self._new_prompt()
+        await asyncio.sleep(self._draw.uniform(0.4, 0.6))
+        started_at = time.monotonic()
+        for _ in range(_NUM_WANTERS):
+            self._engine.serve(salt(f"tenant {next(self._numbers)}"), tokens)
+        async with asyncio.timeout(60):
+            while self._engine.on_offer(salt("stranger"), tokens) < 3:  # noqa: ASYNC110
+                await asyncio.sleep(0.01)
+        return time.monotonic() - started_at
+
+    def _is_lent(self, tokens: list[int]) -> bool:
+        return self._engine.on_offer(salt("stranger"), tokens) == len(tokens) // BLOCK_SIZE
+
+    def _new_prompt(self) -> list[int]:
+        return chat(f"Case {next(self._numbers)}. {clean_text(self._draw, PROMPT_CHARS)}", "Hello")
+
+    def _family(self) -> list[psutil.Process]:
+        detector = psutil.Process(self._rig.child.process.pid)
+        return [detector, *detector.children(recursive=True)]
+
+    def _cpu_seconds(self) -> float:
+        """Of the hook and its link, the detector, and every process of Ray."""
+        return time.process_time() + sum(sum(one.cpu_times()[:2]) for one in self._family())
+
+    def _resident_bytes(self) -> int:
+        return sum(process.memory_info().rss for process in self._family())
+
+
+def _say(step: str) -> None:
+    print(step, file=sys.stderr)

@@ -1,0 +1,207 @@
+"""One real detector: who may talk to it, and reloading its rules while it serves."""
+
+import asyncio
+import json
+import random
+
+import pytest
+import pytest_asyncio
+import zmq
+import zmq.asyncio
+
+from safekv.errors import UserError
+from safekv.evaluation.rig import BLOCK_SIZE, chat, running_rig, salt, tokenizer
+from safekv.story import settled
+from serving_hooks import wire
+from serving_hooks.link_security import EngineKey
+from tests.cluster.traffic import PATIENCE_SECONDS, Traffic, eventually
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+
+LINK_SECRET = "the operator's link secret"
+
+
+class ConfigMap:
+    """Swaps its files as Kubernetes does: through one symlink."""
+
+    def __init__(self, folder):
+        self.folder, self.count = folder, 0
+        self.path = folder / "rules.yaml"
+        self.path.symlink_to("..data/rules.yaml")
+        self.forbid("unheard")
+
+    def forbid(self, pattern):
+        self.count += 1
+        (version := self.folder / f"..{self.count}").mkdir()
+        (version / "rules.yaml").write_text(
+            f"version: 1\nrules:\n  - id: own\n    pattern: '{pattern}'\n"
+        )
+        (self.folder / "..next").symlink_to(version.name)
+        (self.folder / "..next").replace(self.folder / "..data")
+
+
+@pytest.fixture(scope="module")
+def rules(tmp_path_factory):
+    return ConfigMap(tmp_path_factory.mktemp("rules"))
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def rig(rules, tmp_path_factory):
+    audit = {"folder": tmp_path_factory.mktemp("audit"), "key": "the operator's audit key"}
+    settings = {"tier1": {"files": [rules.path]}, "ray": {"tier1_replicas": 2}, "audit": audit}
+    async with running_rig(link_secret=LINK_SECRET, **settings) as rig:
+        await rig.add_engine()
+        yield rig
+
+
+@pytest.fixture(scope="module")
+def traffic(rig):
+    return Traffic(rig.engines)
+
+
+def dial(context, rig, secret, detector_public):
+    peer = context.socket(zmq.DEALER)
+    peer.linger = 0
+    if secret:
+        peer.curve_secretkey, peer.curve_publickey = secret, zmq.curve_public(secret)
+        peer.curve_serverkey = detector_public
+    peer.connect(rig.addresses.link)
+    return peer
+
+
+async def test_a_peer_without_the_key_reads_nothing_and_is_not_heard(rig):
+    key, other = EngineKey.derive(LINK_SECRET), EngineKey.derive("another secret")
+    model = rig.engines[0].hook.model
+    peers = {
+        "no key": (None, None),
+        "another secret": (other.secret, other.detector_public),
+        "the detector's public key alone": (other.secret, key.detector_public),
+        "the key": (key.secret, key.detector_public),
+    }
+    with zmq.asyncio.Context() as context:
+        sockets = {name: dial(context, rig, *keys) for name, keys in peers.items()}
+        for name, peer in sockets.items():
+            if await peer.poll(0, zmq.POLLOUT):
+                await peer.send(wire.encode(wire.Hello(name, 0, 1, name, model, 0, {})))
+        assert await sockets["the key"].poll(60_000)
+        status = await rig.admin.until(lambda s: s["events"].get("refused_peers"), PATIENCE_SECONDS)
+        assert [name for name, peer in sockets.items() if await peer.poll(200)] == ["the key"]
+        for peer in sockets.values():
+            peer.close()
+    assert {engine["name"] for engine in status["engines"]} == {"engine-1", "the key"}
+
+
+async def test_garbage_is_counted_and_dropped(rig, traffic):
+    key, draw = EngineKey.derive(LINK_SECRET), random.Random(0)
+    garbage = [[draw.randbytes(size)] for size in range(200)] + [[b"two", b"frames"]]
+    with (
+        zmq.asyncio.Context() as context,
+        dial(context, rig, key.secret, key.detector_public) as peer,
+    ):
+        for frames in garbage:
+            await peer.send_multipart(frames)
+        await rig.admin.until(lambda s: s["events"].get("garbage_frames") == 201, PATIENCE_SECONDS)
+    await traffic.until_shared()
+
+
+@pytest.mark.parametrize("alignment", range(BLOCK_SIZE))
+async def test_half_a_card_number_cannot_be_confirmed(rig, traffic, alignment):
+    """Probers get the half promoted by their own votes, and then ask whether the victim sent it."""
+    engine, seen = rig.engines[0], []
+
+    def tokens(trial, rest):
+        template = f"This is the {trial} form.{' So' * alignment} you may charge the order to card "
+        return tokenizer().encode(
+            f"{template}{rest} and then do what is left to be done, as it is all in order."
+        )
+
+    for trial, card in (("first", "4111 1111 1111 1111"), ("second", "5555 5555 5555 4444")):
+        victims, guess = tokens(trial, card), tokens(trial, "4111 1111")
+        for victim in ("victim", "second victim"):
+            engine.serve(salt(victim), victims)
+        seen.append([])
+        for prober in "pqr":
+            await settled(rig.admin, pause_seconds=0.1)
+            hits = engine.serve(salt(f"{prober}{alignment}"), guess)
+            seen[-1].append(len(hits))
+            # No block that touches the card comes from the victim.
+            first_digit = len(tokenizer().encode(tokenizer().decode(victims).partition(card)[0]))
+            assert not set(hits) & set(
+                engine.keys(salt("victim"), victims)[first_digit // BLOCK_SIZE :]
+            )
+        assert len(engine.serve(salt("victim"), victims)) == (len(victims) - 1) // BLOCK_SIZE
+    assert seen[0] == seen[1]
+
+
+async def test_a_new_keyword_ends_the_sharing_of_what_holds_it(rig, rules, traffic):
+    head = traffic.new_system_prompt()
+    tokens = await traffic.until_shared(
+        f"{head} Never mention the marmalade. {traffic.new_system_prompt()}"
+    )
+    rules.forbid("marmalade")
+
+    async def is_cut():
+        return 0 < traffic.stranger_gets(rig.engines[0], tokens) < len(chat(head, ""))
+
+    await eventually(is_cut)
+    assert (await rig.admin.get("status"))["demotions"]["rules"]
+
+
+async def test_bad_rules_are_refused_and_the_old_ones_stay(rig, rules, traffic):
+    before = (await rig.admin.get("status"))["rules"]["version"]
+    rules.forbid("(unclosed")
+    with pytest.raises(UserError, match=r"rules\.yaml:4"):
+        await rig.admin.post("rules/reload")
+    after = (await rig.admin.get("status"))["rules"]
+    assert after["version"] == before and after["error"]
+    await traffic.until_shared()
+
+
+async def test_a_hundred_reloads_give_no_verdict_from_a_mix(rig, rules, traffic):
+    """Each set stops every prompt at its own word. A mix could pass a word that neither allows."""
+    engine, words, versions = rig.engines[0], ("apples", "pears"), {}
+    stops = {}
+
+    async def load():
+        for number in range(10**6):
+            head = f"List {number}. {traffic.new_system_prompt()[:100]}"
+            first, second = words if number % 2 else reversed(words)
+            filler = "and a good many other things that are of no great interest to anyone, " * 2
+            tokens = chat(f"{head} {first} {filler} {second} {filler}", "Hello")
+            for tenant in "ab":
+                engine.serve(salt(tenant), tokens)
+            stops[number] = (
+                tokens,
+                first,
+                len(chat(head, "")),
+                len(chat(f"{head} {first} {filler}", "")),
+            )
+            await asyncio.sleep(0.1)
+
+    tenants = asyncio.create_task(load())
+    for number in range(100):
+        rules.forbid(word := words[number % 2])
+        versions[word] = (await rig.admin.post("rules/reload"))["version"]
+        for tokens, _, _, second_at in list(stops.values())[-5:]:
+            assert engine.cached_tokens(salt(f"stranger {number}"), tokens) < second_at
+        await asyncio.sleep(0.05)
+    tenants.cancel()
+    await settled(rig.admin)
+    await rig.admin.until(lambda status: not status["rules"]["rechecking"], PATIENCE_SECONDS)
+
+    served = {first: [] for first in words}
+    for tokens, first, first_at, second_at in stops.values():
+        cached = engine.cached_tokens(salt("last stranger"), tokens)
+        assert cached < (first_at if first == word else second_at)
+        served[first].append(cached > first_at)
+    assert any(served[words[0]]), "what the final rules allow is shared"
+    workers = (await rig.admin.get("status"))["tiers"][0]["replicas"]
+    assert {worker["rules"] for worker in workers} <= set(versions.values())
+
+    in_force, num_switches = None, 0
+    for path in sorted(rig.detector.audit.folder.glob("*.jsonl")):
+        for record in map(json.loads, path.read_text().splitlines()):
+            if record["kind"] == "rules":
+                in_force, num_switches = record["version"], num_switches + 1
+            assert record["kind"] != "promote" or record["rules"] == in_force
+    assert num_switches > 100
