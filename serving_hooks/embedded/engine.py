@@ -59,8 +59,11 @@ class Engine:
         self._changed = threading.Condition()
         self._is_closed = False
         self.hook = Hook.start(model.name, model.tokenizer, model.block_size, hook_settings)
-        max_blocks = settings.cache.device_bytes // model.sample_block.nbytes
-        self.shared = SharedCache(self.hook, max_blocks)
+        try:
+            self.shared = SharedCache(self.hook, model.make_shelves(settings.cache))
+        except ValueError:
+            self.hook.close()
+            raise
         self._is_warm = threading.Event()
         self._thread = threading.Thread(target=self._run, name="safekv-engine", daemon=True)
         self._thread.start()
@@ -87,10 +90,14 @@ class Engine:
     def close(self) -> None:
         """Requests that are running or waiting end with an error."""
         with self._changed:
+            if self._is_closed:
+                return
             self._is_closed = True
             self._changed.notify()
         self._thread.join()
         self.hook.close()
+        for shelf in self.shared.cache.shelves:
+            shelf.close()
 
     def _check(self, job: Job) -> None:
         if not job.token_ids:

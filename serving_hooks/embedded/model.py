@@ -8,7 +8,8 @@ import torch
 import transformers
 from transformers.cache_utils import DynamicCache, DynamicLayer
 
-from serving_hooks.embedded.settings import EmbeddedSettings
+from serving_hooks.embedded.settings import CacheSettings, EmbeddedSettings
+from serving_hooks.embedded.shelves import DiskShelf, Shelf
 
 
 class CausalModel:
@@ -68,6 +69,26 @@ class CausalModel:
         tokens = slice(position * self.block_size, (position + 1) * self.block_size)
         columns = [tensor[0, :, tokens].transpose(0, 1).flatten(1) for tensor in _tensors(past)]
         return torch.cat(columns, dim=1)
+
+    def make_shelves(self, settings: CacheSettings) -> list[Shelf]:
+        """One for each tier that is on, the device first."""
+        sample, size = self.sample_block, self.sample_block.nbytes
+
+        def to_bytes(block: torch.Tensor) -> bytes:
+            return block.cpu().view(torch.uint8).numpy().tobytes()
+
+        def from_bytes(raw: bytes) -> torch.Tensor:
+            return torch.frombuffer(bytearray(raw), dtype=sample.dtype).view(sample.shape)
+
+        shelves = [Shelf(settings.device_bytes, size, lambda block: block.to(self.device))]
+        if settings.host_bytes >= size:
+            shelves.append(Shelf(settings.host_bytes, size, lambda block: block.cpu()))
+        if settings.disk_bytes >= size and (folder := settings.disk_folder):
+            try:
+                shelves.append(DiskShelf(settings.disk_bytes, size, folder, to_bytes, from_bytes))
+            except OSError as error:
+                raise ValueError(f"cannot keep KV in {folder}: {error.strerror}") from None
+        return shelves
 
     def _unsuitable(self) -> ValueError:
         return ValueError(

@@ -1,10 +1,10 @@
 """The embedded engine's settings. Importing this does not import torch."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import ByteSize, Field
+from pydantic import ByteSize, Field, model_validator
 
-from serving_hooks.section import Section
+from serving_hooks.section import RelativePath, Section
 
 
 class CacheSettings(Section):
@@ -12,6 +12,18 @@ class CacheSettings(Section):
 
     device_bytes: Annotated[ByteSize, Field(ge=0)] = ByteSize(2 * 2**30)
     """KV kept where the model runs."""
+    host_bytes: Annotated[ByteSize, Field(ge=0)] = ByteSize(0)
+    """KV moved from the device to main memory. Of use only with a GPU."""
+    disk_bytes: Annotated[ByteSize, Field(ge=0)] = ByteSize(0)
+    """KV moved on to disk. Prompts can be recovered from it, and it is not encrypted."""
+    disk_folder: RelativePath | None = None
+    """Where the disk tier makes its own folder, which it removes on exit."""
+
+    @model_validator(mode="after")
+    def _disk_has_a_folder(self) -> Self:
+        if self.disk_bytes and not self.disk_folder:
+            raise ValueError("`disk_bytes` needs `disk_folder`")
+        return self
 
 
 class EmbeddedSettings(Section):

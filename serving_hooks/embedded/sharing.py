@@ -8,6 +8,7 @@ from typing import Any
 
 from serving_hooks.blocks import BYTES_PER_TOKEN, Digest, Key, pack_tokens
 from serving_hooks.embedded.cache import Path, PrefixCache
+from serving_hooks.embedded.shelves import Shelf
 from serving_hooks.embedded.tree import Creator
 from serving_hooks.hook import Hook, Lookup, Prompt
 from serving_hooks.scope import Scope
@@ -16,9 +17,9 @@ logger = logging.getLogger(__name__)
 
 
 class SharedCache:
-    def __init__(self, hook: Hook, max_blocks: int) -> None:
+    def __init__(self, hook: Hook, shelves: Sequence[Shelf]) -> None:
         self.hook = hook
-        self.cache = PrefixCache(max_blocks, self._is_lent)
+        self.cache = PrefixCache(shelves, self._is_lent)
         self._block_size = hook.model.block_size
 
     def step(self, load: float) -> None:
@@ -30,9 +31,14 @@ class SharedCache:
         scope = Scope.from_salt(salt)
         creator = Creator(sha256(salt.encode()).digest(), scope.account)
         prompt = Prompt(scope, token_ids, keys := self._keys(creator, token_ids))
-        lookup = Lookup(keys)
+        lookup, blocks = Lookup(keys), self.cache.tree.blocks
         with self._surviving_faults():
-            lookup = self.hook.look_up(prompt, self.cache.tree.blocks.__contains__)
+            lookup = self.hook.look_up(prompt, blocks.__contains__)
+            # What it would be lent if it had no copy of its own shows which ones it can spare.
+            lent = self.hook.look_up(
+                prompt, lambda key: key in blocks and blocks[key].node.creator != creator
+            )
+            self.cache.note_twins(zip(keys, lent.keys, strict=False))
         # The last token is always computed, for its logits.
         path = self.cache.acquire(creator, lookup.keys[: (len(token_ids) - 1) // self._block_size])
         with self._surviving_faults():

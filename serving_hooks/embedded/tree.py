@@ -4,7 +4,7 @@ A node is a run of one scope's blocks. Keys are salted and chained, so two scope
 in common, and the same text from two tenants lies in two nodes that know nothing of each other.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -23,6 +23,7 @@ class Creator:
 class Block:
     digest: Digest
     kv: Any
+    """A handle from the shelf of its node's tier. On the device, that is the KV itself."""
     node: "Node"
 
 
@@ -35,7 +36,8 @@ class Node:
     blocks: list[Block] = field(default_factory=list)
     is_private: bool = True
     epoch: int = 0
-    """When it was last used."""
+    """The last request that used it."""
+    used_at: float = 0.0
     num_hits: int = 0
     num_readers: int = 0
     tier: int = 0
@@ -46,9 +48,17 @@ class Node:
     def end(self) -> int:
         return self.start + len(self.keys)
 
+    def is_evictable_from(self, tier: int) -> bool:
+        if self.tier != tier or self.num_readers:
+            return False
+        return not self.children or all(child.tier > tier for child in self.children)
+
 
 class Tree:
-    def __init__(self) -> None:
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self.clock = clock
+        self.epoch = 0
+        """Counts requests."""
         self.root = Node(Creator(b"", ""), start=0)
         self.nodes: dict[Node, None] = {}
         """All but the root. A dict, so that ties in eviction fall the same way on every run."""

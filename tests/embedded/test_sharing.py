@@ -6,8 +6,10 @@ import time
 import pytest
 
 from serving_hooks.blocks import unpack_tokens
+from serving_hooks.embedded.sharing import SharedCache
+from serving_hooks.embedded.shelves import Shelf
 from serving_hooks.hook import Hook
-from serving_hooks.scope import Policy, derive_salt
+from serving_hooks.scope import Policy, derive_salt, pseudonym
 from serving_hooks.settings import HookSettings
 from serving_hooks.wire import Copy, Demote, Grant, Promote, Renew
 
@@ -130,3 +132,19 @@ def test_a_fault_in_the_hook_fails_no_request(tenants, monkeypatch, caplog, meth
     assert tenants.ask("b") == (32 if method == "record" else 0)
     assert tenants.ask("a") == 64
     assert tenants.hook.counters["hook_faults"] and "a prompt" not in caplog.text
+
+
+@pytest.mark.parametrize("may_borrow", [True, False])
+def test_a_duplicate_is_reclaimed_only_if_its_owner_may_borrow(tenants, monkeypatch, may_borrow):
+    shared = SharedCache(tenants.hook, [Shelf(max_bytes=9, block_bytes=1)])
+    monkeypatch.setattr(tenants.server.engine, "shared", shared)
+    tenants.ask("a")
+    tenants.promote(3, barred=frozenset() if may_borrow else frozenset({pseudonym(SECRET, "b")}))
+    with monkeypatch.context() as patch:
+        patch.setattr(tenants.hook, "is_lent", lambda digest, key: False)
+        assert tenants.ask("b") == 0
+    assert tenants.ask("b") == 64
+    tenants.ask("c", tenants.token_ids[1:34])
+    assert len(shared.cache.tree.blocks) == (7 if may_borrow else 9)
+    assert tenants.ask("b") == 64
+    assert tenants.hook.counters["borrowed_tokens"] == (48 if may_borrow else 0)
