@@ -10,7 +10,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
-from detector.tally import BUCKETS, Tally, Timings
+from detector.tally import BUCKETS, OUTCOMES, Tally, Timings
 from serving_hooks.wire import Mode
 
 # Series start at zero, or `increase` would miss the first event of each kind.
@@ -26,7 +26,18 @@ EVENTS = (
     "alarms",
     "second_looks",
 )
-REASONS = ("operator", "rules", "verdict", "dispersion", "hammering", "second_look", "expired")
+REASONS = (
+    "operator",
+    "rules",
+    "verdict",
+    "dispersion",
+    "hammering",
+    "second_look",
+    "expired",
+    "failure",
+)
+ENGINE_FAULTS = ("hook_faults", "link_faults", "dropped_prompts", "dropped_loans")
+_RECENT_SECONDS = 300
 
 
 def registry(tally: Tally, status: Callable[[], dict[str, Any]]) -> CollectorRegistry:
@@ -55,6 +66,13 @@ class _Detector(Collector):
         modes = {mode.value: mode == status["mode"] for mode in Mode}
         yield _gauge("mode", "1 for the mode in force.", "mode", modes)
 
+        # Not a counter: a prompt moves from one outcome to the next.
+        recent = Counter(dict.fromkeys(OUTCOMES, 0))
+        for period in status["history"]:
+            if period["seconds_ago"] < _RECENT_SECONDS:
+                recent.update(period["outcomes"])
+        yield _gauge("recent_prompts", "Those of the last five minutes.", "outcome", recent)
+
         verdicts = by_tier(lambda tier: tier["verdicts"])
         yield _counter("tier_verdicts", "Verdicts given by a tier.", "tier", verdicts)
         restarts = by_tier(lambda tier: tier["restarts"])
@@ -68,7 +86,7 @@ class _Detector(Collector):
         tokens = {kind: status["served"][f"{kind}_tokens"] for kind in kinds}
         yield _counter("served_tokens", "Prompt tokens, and those from cache.", "kind", tokens)
 
-        faults: Counter[str] = Counter()
+        faults = Counter(dict.fromkeys(ENGINE_FAULTS, 0))
         for engine in status["engines"]:
             counters = engine["counters"].items()
             faults.update({k: n for k, n in counters if k.endswith("faults") or "dropped" in k})
@@ -88,6 +106,9 @@ class _Detector(Collector):
 
 def _gauges(status: dict[str, Any]) -> Iterator[Metric]:
     connected = sum(engine["connected"] for engine in status["engines"])
+    replicas = (one for tier in status["tiers"] for one in tier["replicas"])
+    uncalibrated = sum(one.get("calibrated") is False for one in replicas)
+    probing = status["probing"]
     for name, meaning, value in (
         ("ready", "1 if Tiers 1 and 2 each have a replica.", status["ready"]),
         ("engines_connected", "Engines heard from within a lease.", connected),
@@ -95,6 +116,10 @@ def _gauges(status: dict[str, Any]) -> Iterator[Metric]:
         ("held_bytes", "Memory charged to held prompts.", status["held_bytes"]),
         ("threshold_low", "Tier 2 clears scores under this.", status["threshold"]["low"]),
         ("suspended_tenants", "Accounts that may not borrow.", len(status["suspended"])),
+        ("probing_share", "The share of tenants flagged as probing.", probing["share"]),
+        ("tipping_point", "Past this share, isolation pays better.", probing["tipping_point"]),
+        ("uncalibrated_replicas", "Tier 3 replicas that may clear nothing.", uncalibrated),
+        ("audit_failing", "1 while the audit log loses records.", status["audit"]["is_failing"]),
         ("rules_refused", "1 if the last reload failed.", bool(status["rules"]["error"])),
     ):
         yield GaugeMetricFamily(f"safekv_{name}", meaning, value=value)

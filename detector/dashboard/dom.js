@@ -33,7 +33,13 @@ export const empty = (text) => el("p.empty", text);
 /** `columns` maps each heading to the function that gives a row's cell. */
 export function table(columns, rows) {
   const headings = Object.keys(columns).map((heading) => el("th", heading));
-  const cells = (row) => Object.values(columns).map((cellOf) => el("td", cellOf(row)));
+  const cells = (row) =>
+    Object.entries(columns).map(([heading, cellOf]) => {
+      const cell = el("td", cellOf(row));
+      // On a phone a row is stacked, and each cell shows its own heading.
+      cell.dataset.heading = heading;
+      return cell;
+    });
   const body = rows.map((row) => el("tr", cells(row)));
   return el("table", el("thead", el("tr", headings)), el("tbody", body));
 }

@@ -15,8 +15,8 @@ export function showFleet({ tiers, engines, rules }) {
   const workers = tiers.flatMap(({ tier, replicas }) => replicas.map((one) => ({ ...one, tier })));
   const columns = {
     Tier: ({ tier }) => swatch(`tier${tier}`, `Tier ${tier}`),
-    Process: ({ host, pid }) => (host ? [host, " ", el("span.note", pid)] : "–"),
     Rules: (worker) => (worker.rules ? el("code", worker.rules) : "–"),
+    Process: ({ host, pid }) => (host ? el("p", host, " ", el("span.note", pid)) : "–"),
     State: (worker) => workerState(worker, rules.version),
   };
   fill("workers", table(columns, workers));

@@ -29,7 +29,7 @@ export function showNotices(status) {
         "The old ones stay in force.",
         el("pre", rules.error),
       ),
-    probing?.is_past &&
+    probing.is_past &&
       notice(
         "bad",
         "Probing is past the tipping point.",
@@ -41,8 +41,8 @@ export function showNotices(status) {
       notice("warn", "Shadow mode.", "Tenants are served isolated. The saving is a prediction."),
     suspended.length > 0 &&
       notice("warn", "Borrowing is suspended", `for ${plural(suspended.length, "tenant")}.`),
-    audit?.gaps > 0 &&
-      notice("warn", "The audit log is incomplete.", `It has ${plural(audit.gaps, "gap")}.`),
+    audit.is_failing &&
+      notice("bad", "The audit log cannot be written.", "Records are being lost. Check its disk."),
     rules.rechecking &&
       notice("idle", "New rules are in force.", "Promoted prefixes are being checked again."),
   );

@@ -92,16 +92,14 @@ function threshold({ low, relaxed, strictest }, timeline) {
 function safeguard({ probing, audit, suspended, events }) {
   const fact = (label, value) => el("p.fact", el("span", label), el("b", value));
   return [
-    probing && [
-      fact("Tenants flagged as probing", percent(probing.share)),
-      bar(
-        [{ key: probing.is_past ? "alarm" : "tightened", size: probing.share }],
-        probing.tipping_point,
-      ),
-      fact("Tipping point τ*", percent(probing.tipping_point)),
-    ],
+    fact("Tenants flagged as probing", percent(probing.share)),
+    bar(
+      [{ key: probing.is_past ? "alarm" : "tightened", size: probing.share }],
+      probing.tipping_point,
+    ),
+    fact("Tipping point τ*", percent(probing.tipping_point)),
     fact("Alarms", count(events.alarms)),
-    audit && fact("Audit log", auditState(audit)),
+    fact("Audit log", auditState(audit)),
     fact("Suspended tenants", count(suspended.length)),
     suspended.length > 0 &&
       el(
@@ -111,9 +109,9 @@ function safeguard({ probing, audit, suspended, events }) {
   ];
 }
 
-function auditState({ enabled, gaps }) {
+function auditState({ enabled, is_failing: isFailing }) {
   if (!enabled) return badge("idle", "Off");
-  return gaps ? badge("warn", plural(gaps, "gap")) : badge("good", "No gaps");
+  return isFailing ? badge("bad", "Failing") : badge("good", "Recording");
 }
 
 function legend(entries) {

@@ -9,7 +9,7 @@ export const TIERS = {
   tier2: "Tier 2 · classifier",
   tier3: "Tier 3 · LLM",
 };
-const UNJUDGED = { unwanted: "Nobody else wanted", waiting: "Waiting", shed: "Shed" };
+const UNJUDGED = { unwanted: "Unwanted", waiting: "Waiting", shed: "Shed" };
 const JUDGED = Object.keys(TIERS);
 const ALL = [...JUDGED, ...Object.keys(UNJUDGED)];
 
