@@ -1,0 +1,46 @@
+# One image for the gateway, the detector and Ray's pods. From the repository's root:
+#   docker build -f configs/deploy/Dockerfile -t safekv .
+FROM python:3.11-slim-bookworm
+
+# A CUDA build, such as cu130, lets Tier 2 use a GPU.
+ARG TORCH_BACKEND=cpu
+
+# tini reaps the processes that `ray start` leaves behind.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends tini \
+    && rm -rf /var/lib/apt/lists/* \
+    && useradd --uid 10001 --create-home safekv
+
+# Into /usr/local, not a virtual environment: KubeRay starts a login shell, which resets PATH.
+RUN --mount=target=/source,rw \
+    pip install --no-cache-dir 'uv>=0.9,<1' \
+    && uv pip install --system --no-cache --compile-bytecode \
+        --torch-backend "$TORCH_BACKEND" '/source[serve]' \
+    && pip uninstall --yes uv
+
+USER 10001:10001
+ENV HOME=/home/safekv \
+    RAY_AUTH_MODE=token \
+    RAY_USAGE_STATS_ENABLED=0 \
+    RAY_USAGE_STATS_REPORT_URL=disabled \
+    HF_HUB_DISABLE_TELEMETRY=1 \
+    ORT_DISABLE_TELEMETRY=1
+WORKDIR $HOME
+
+# Unless it finds this file, a Ray head asks the cloud's metadata service where it runs.
+RUN echo '{}' > ray_bootstrap_config.yaml
+
+# Pods cannot reach the hub, so Tier 2's model is cached now. Set this if `tier2.model` is set.
+ARG TIER2_MODEL=""
+RUN python - <<'PYTHON'
+import os
+from tiers.classifier import load_classifier
+from tiers.settings import ClassifierSettings
+
+model = os.environ["TIER2_MODEL"]
+load_classifier(ClassifierSettings(model=model) if model else ClassifierSettings())
+PYTHON
+ENV HF_HUB_OFFLINE=1
+
+ENTRYPOINT ["tini", "--", "safekv"]
+CMD ["--help"]

@@ -1,0 +1,90 @@
+# SafeKV's pods reach the cluster's DNS and what the policies below allow. That shuts out the
+# internet and the cloud's metadata service.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: safekv-default
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/part-of: safekv}
+  policyTypes: [Ingress, Egress]
+  egress:
+    - to:
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: kube-system}
+          podSelector:
+            matchLabels: {k8s-app: kube-dns}
+      ports:
+        - {port: 53, protocol: UDP}
+        - {port: 53, protocol: TCP}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: safekv-gateway
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/component: gateway}
+  policyTypes: [Ingress, Egress]
+  ingress:
+    - ports: [{port: 8080}]
+  egress:
+    - to:
+        - podSelector:
+            matchLabels: {app.kubernetes.io/component: engine}
+      ports: [{port: 8000}]
+---
+# Whoever reaches an engine directly chooses their own salt, so only the gateway and Tier 3 may.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: safekv-engine
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/component: engine}
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        - podSelector:
+            matchExpressions:
+              - {key: app.kubernetes.io/component, operator: In, values: [gateway, detector, ray]}
+      ports: [{port: 8000}]
+---
+# Ray's processes take ports at random. The detector's pod is one of its nodes.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: safekv-ray
+spec:
+  podSelector: &ray-nodes
+    matchExpressions:
+      - {key: app.kubernetes.io/component, operator: In, values: [detector, ray]}
+  policyTypes: [Ingress, Egress]
+  ingress:
+    - from:
+        - podSelector: *ray-nodes
+  egress:
+    - to:
+        - podSelector: *ray-nodes
+    - to:
+        - podSelector:
+            matchLabels: {app.kubernetes.io/component: engine}
+      ports: [{port: 8000}]
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: safekv-detector
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/component: detector}
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        - podSelector:
+            matchLabels: {app.kubernetes.io/component: engine}
+      ports: [{port: 5570}]
+    - from:
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: monitoring}
+      ports: [{port: 8081}]

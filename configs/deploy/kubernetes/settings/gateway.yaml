@@ -1,0 +1,8 @@
+version: 1
+gateway:
+  host: 0.0.0.0
+  port: 8080
+  upstream: http://safekv-engine:8000
+  upstream_key: ${ENGINE_KEY}
+  salt_secret: ${SALT_SECRET}
+  keys_file: keys/keys.json
