@@ -1,0 +1,1 @@
+"""A package, so that one detector serves these tests and ends with them."""

@@ -1,0 +1,137 @@
+"""The metrics, the alerts and the Grafana board, against a real Prometheus."""
+
+import asyncio
+import json
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import httpx
+import psutil
+import pytest
+import pytest_asyncio
+import yaml
+
+ROOT = Path(__file__).parents[2]
+MONITORING = ROOT / "configs/deploy/monitoring"
+ALERTS = yaml.safe_load((MONITORING / "alerts.yaml").read_text())["groups"][0]["rules"]
+PANELS = json.loads((MONITORING / "grafana.json").read_text())["panels"]
+QUERIES = [target["expr"] for panel in PANELS for target in panel["targets"]]
+
+in_loop = pytest.mark.asyncio(loop_scope="session")
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="session")
+async def ask(prometheus, site, tmp_path_factory):
+    """Calls the API of a Prometheus that has scraped the detector, with the shipped settings."""
+    folder = tmp_path_factory.mktemp("prometheus")
+    shutil.copy(MONITORING / "alerts.yaml", folder)
+    settings = yaml.safe_load((MONITORING / "prometheus.yaml").read_text())
+    (job,) = settings["scrape_configs"]
+    job |= {"scrape_interval": "1s", "static_configs": [{"targets": [instance(site)]}]}
+    (folder / job["authorization"]["credentials_file"]).write_text(site.token, "utf-8")
+    (folder / "prometheus.yml").write_text(yaml.safe_dump(settings))
+    process = await asyncio.create_subprocess_exec(
+        *(prometheus, "--config.file=prometheus.yml", "--storage.tsdb.path=data"),
+        "--web.listen-address=127.0.0.1:0",
+        cwd=folder,
+    )
+    try:
+        port = await eventually(lambda: port_of(process.pid))
+        url = f"http://127.0.0.1:{port}"
+        async with httpx.AsyncClient(base_url=url, trust_env=False, timeout=60) as client:
+
+            async def ask(route, **parameters):
+                reply = await client.get(f"/api/v1/{route}", params=parameters)
+                assert reply.status_code == 200, (parameters, reply.text)
+                return reply.json()["data"]
+
+            async def has_rates():
+                is_up = (await client.get("/-/ready")).is_success
+                return is_up and (await ask("query", query="rate(safekv_ready[1m])"))["result"]
+
+            await eventually(has_rates)
+            yield ask
+    finally:
+        process.kill()
+        await process.wait()
+
+
+def instance(site):
+    return site.url.removeprefix("http://")
+
+
+async def port_of(pid):
+    sockets = psutil.Process(pid).net_connections()
+    return next((one.laddr.port for one in sockets if one.status == psutil.CONN_LISTEN), None)
+
+
+async def eventually(find):
+    async with asyncio.timeout(120):
+        while not (found := await find()):  # noqa: ASYNC110
+            await asyncio.sleep(0.1)
+    return found
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@in_loop
+async def test_what_is_scraped_matches_the_traffic(ask, site):
+    for query, value in {
+        'safekv_events_total{event="prompts"}': 25,
+        'safekv_tier_verdicts_total{tier="3"}': 2,
+        'safekv_served_tokens_total{kind="borrowed"}': site.borrowed_tokens,
+        "sum(safekv_rule_matches_total)": 5,
+        "safekv_tipping_point": pytest.approx(0.316, abs=0.001),
+        "safekv_uncalibrated_replicas": 0,
+    }.items():
+        (series,) = (await ask("query", query=query))["result"]
+        assert float(series["value"][1]) == value, query
+
+
+@in_loop
+async def test_every_query_of_the_board_has_an_answer(ask, site):
+    async def answer(query):
+        query = query.replace("$instance", instance(site)).replace("$__rate_interval", "1m")
+        return (await ask("query", query=query))["result"]
+
+    assert [query for query in QUERIES if not await answer(query)] == []
+    shares = {one["metric"]["outcome"]: float(one["value"][1]) for one in await answer(QUERIES[0])}
+    assert shares == {"tier1": 0.5, "tier2": 0.3, "tier3": 0.2}
+
+
+@in_loop
+async def test_alerts_and_board_select_only_series_that_exist(ask, site):
+    (group,) = (await ask("rules"))["groups"]
+    assert [rule["name"] for rule in group["rules"]] == [rule["alert"] for rule in ALERTS]
+    for query in [*QUERIES, *(rule["expr"] for rule in ALERTS)]:
+        selectors = re.findall(r"\b(?:up|safekv_\w+|process_\w+)\b(?:\{.*?\})?", query)
+        assert selectors, query
+        for selector in selectors:
+            selector = selector.replace("$instance", instance(site))
+            assert (await ask("query", query=selector))["result"], selector
+
+
+@in_loop
+async def test_the_manual_lists_each_metric_and_alert_once(site):
+    async with httpx.AsyncClient(base_url=site.url, trust_env=False, timeout=60) as client:
+        assert (await client.get("/metrics")).status_code == 401
+        reply = await client.get(
+            "/metrics", headers={b"Authorization": b"Bearer " + site.token.encode()}
+        )
+    metrics = re.findall(r"^# TYPE (safekv_\w+)", reply.text, re.MULTILINE)
+    manual = (ROOT / "docs/monitoring.md").read_text()
+    listed = re.findall(r"^\| `(safekv_\w+|SafeKV\w+)`", manual, re.MULTILINE)
+    assert sorted(listed) == sorted([*metrics, *(rule["alert"] for rule in ALERTS)])
+
+
+def test_promtool_accepts_the_alerts(promtool):
+    run(promtool, "check", "rules", MONITORING / "alerts.yaml")
+
+
+def test_alerts_fire_when_they_should(promtool):
+    run(promtool, "test", "rules", Path(__file__).with_name("alert_cases.yaml"))
