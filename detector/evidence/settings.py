@@ -2,7 +2,7 @@
 
 from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from pydantic import ByteSize, Field, model_validator
 
 from serving_hooks.gateway.settings import Secret
 from serving_hooks.section import RelativePath, Section
@@ -13,7 +13,7 @@ class AuditSettings(Section):
     """Where the log's files go. With none, no log is kept."""
     key: Secret | None = None
     """Signs each record. Whoever has it can verify the log, and could forge one."""
-    max_file_bytes: Annotated[int, Field(ge=1024)] = 64 * 2**20
+    max_file_bytes: Annotated[ByteSize, Field(ge=1024)] = ByteSize(64 * 2**20)
     """A file that has grown past this is closed, and the next one begun."""
     keep_days: Annotated[float, Field(gt=0, le=1e6)] | None = None
     """When a file is begun, those older than this are deleted. With none, all are kept."""

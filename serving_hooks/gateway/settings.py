@@ -5,7 +5,7 @@ from functools import partial
 from typing import Annotated, Literal, Self, get_args
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, SecretStr, model_validator
 
 from serving_hooks.gateway.keys import HASH_PATTERN
 from serving_hooks.gateway.routes import RouteName
@@ -81,8 +81,8 @@ HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9-]+$")]
 class Limits(Section):
     """Each replica counts for itself."""
 
-    max_body_bytes: Annotated[int, Field(ge=1)] = 16 * 2**20
-    """The size of one request, once decompressed."""
+    max_body_bytes: Annotated[ByteSize, Field(ge=1)] = ByteSize(16 * 2**20)
+    """The size of one request, once decompressed, such as `16MiB`."""
     max_depth: Annotated[int, Field(ge=1, le=200)] = 64
     """How deeply its JSON may nest."""
     requests_per_minute: Annotated[int, Field(ge=1)] | None = None
@@ -163,6 +163,7 @@ class GatewaySettings(Section):
     proxy: ProxySettings | None = None
     """Accept the word of the operator's own proxy."""
     limits: Limits = Limits()
+    """What each tenant may send."""
     routes: tuple[Annotated[RouteName, BeforeValidator(_lower)], ...] = get_args(RouteName)
     """Leave out those on which the engine ignores a salt."""
     extra_fields: tuple[str, ...] = ()
