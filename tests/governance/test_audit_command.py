@@ -1,0 +1,70 @@
+import json
+
+import pytest
+
+from detector.evidence import AuditLog, chain
+from safekv.cli import main
+from safekv.settings import load_settings
+
+SETTINGS = """
+gateway:
+  salt_secret: a salt secret for the tests
+  tenants:
+    - name: acme
+    - name: "[bold]bolt"
+    - {name: cove, group: bank}
+detector:
+  audit: {folder: audit, key: an audit key for the tests}
+"""
+
+
+@pytest.fixture
+def audit(tmp_path, capsys):
+    config = tmp_path / "safekv.yaml"
+    config.write_text(SETTINGS)
+    settings = load_settings(config)
+    log, account = AuditLog(settings.detector.audit), settings.gateway.pseudonym_of
+    for pair in [("acme", "[bold]bolt"), ("acme", "cove"), ("cove", "acme"), ("acme", "unlisted")]:
+        lender, borrower = map(account, pair)
+        log.append("loan", prefix="ab", blocks=3, lender=lender, borrower=borrower, count=2)
+    log.append("gap", cause="an engine's queue was full")
+    log.close()
+
+    def run(*words):
+        status = main(["audit", *words, "--config", str(config)])
+        out = capsys.readouterr().out
+        return status, json.loads(out) if "--json" in words else out
+
+    run.head, run.account = log.head, account
+    return run
+
+
+def test_the_report_says_who_borrowed_from_a_tenant(audit):
+    status, report = audit("report", "acme", "--json")
+    borrowers = [loan["borrower"] for loan in report["loans"]]
+    assert (status, borrowers) == (0, ["[bold]bolt", "group:bank", audit.account("unlisted")])
+    table = audit("report", "acme")[1]
+    assert "[bold]bolt" in table
+    assert "queue was full" in table
+    assert "no borrowing" in audit("report", "[bold]bolt")[1]
+
+
+@pytest.mark.parametrize(
+    ("flag", "year", "num_loans"),
+    [("--since", 2000, 3), ("--since", 2999, 0), ("--until", 2000, 0), ("--until", 2999, 3)],
+)
+def test_the_report_keeps_to_a_period(audit, flag, year, num_loans):
+    assert len(audit("report", "acme", flag, f"{year}-01-01", "--json")[1]["loans"]) == num_loans
+
+
+def test_both_commands_fail_on_an_edited_log(audit, tmp_path):
+    status, result = audit("verify", "--head", audit.head, "--json")
+    assert (status, result["head"], len(result["gaps"])) == (0, audit.head, 1)
+    assert audit("verify", "--head", "7")[0] == 2
+
+    [path] = chain.files_in(tmp_path / "audit")
+    path.write_text(path.read_text().replace('"count":2', '"count":1', 1))
+    status, result = audit("verify", "--json")
+    assert (status, result["head"], len(result["faults"])) == (1, None, 1)
+    assert "record 3 was edited" in result["faults"][0]
+    assert audit("report", "acme")[0] == 1
