@@ -7,17 +7,20 @@ thread, do no I/O and never wait.
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby, takewhile
+from itertools import count, groupby, takewhile
+from operator import itemgetter
 
-from serving_hooks.blocks import Digest, Key, Model, pack_tokens
+from serving_hooks.blocks import BYTES_PER_TOKEN, Digest, Key, Model, pack_tokens
 from serving_hooks.declared import DeclaredPrefixes
 from serving_hooks.index import Entry, VisibilityIndex
 from serving_hooks.link import Link
 from serving_hooks.mailbox import Mailbox
 from serving_hooks.scope import Policy, Scope
 from serving_hooks.settings import HookSettings
+from serving_hooks.templates import read_declared
 from serving_hooks.vocabulary import Tokenizer, UnknownTokenizerError, Vocabulary
 from serving_hooks.wire import MAX_PROMPT_TOKENS, Hello, Loan, Mode, Publish
 
@@ -34,12 +37,14 @@ class Prompt:
     adapter: str = ""
     is_whole: bool = True
     """False if `token_ids` stops short of the prompt's end."""
+    may_lend: bool = True
+    """False if generated tokens may be among `token_ids`. The request then only borrows."""
     _tokens: bytes | None = field(default=None, repr=False)
 
     @property
     def tokens(self) -> bytes:
         if self._tokens is None:
-            self._tokens = pack_tokens(self.token_ids[:MAX_PROMPT_TOKENS])
+            self._tokens = pack_tokens(self.token_ids)[: MAX_PROMPT_TOKENS * BYTES_PER_TOKEN]
         return self._tokens
 
 
@@ -61,7 +66,7 @@ class Hook:
         declared: Iterable[Sequence[int]] = (),
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        """A hook with no link. Engines call `start`."""
+        """A hook with no link, given the tokens of each public prefix. Engines call `start`."""
         self.model = model
         self.mailbox = Mailbox(settings.max_queue_bytes)
         self.counters = self.mailbox.counters
@@ -75,14 +80,10 @@ class Hook:
 
     @classmethod
     def start(
-        cls,
-        model_name: str,
-        tokenizer: Tokenizer,
-        block_size: int,
-        settings: HookSettings,
-        declared: Iterable[Sequence[int]] = (),
+        cls, model_name: str, tokenizer: Tokenizer, block_size: int, settings: HookSettings
     ) -> "Hook":
-        """`declared` holds the token ids of each public prefix."""
+        """Raises `TemplateError` if the file of declared prefixes is wrong."""
+        declared = read_declared(settings.declared, tokenizer) if settings.declared else []
         try:
             vocabulary = Vocabulary.from_tokenizer(tokenizer)
         except UnknownTokenizerError as error:
@@ -111,34 +112,22 @@ class Hook:
 
     def look_up(self, prompt: Prompt, is_resident: Callable[[Key], object]) -> Lookup:
         """Changes nothing, so it may be repeated."""
-        lookup = Lookup()
-        found, account = lookup.keys, prompt.scope.account
+        found = list(takewhile(is_resident, prompt.keys))
+        lookup, num_own = Lookup(found), len(found)
         # Hashing waits for the first miss: a request that is all its own needs none.
-        lendable = enumerate(self._lendable(prompt, account))
-        for position, own_key in enumerate(prompt.keys):
-            if is_resident(own_key):
-                found.append(own_key)
-                continue
-            for reached, (digest, (grant, offset)) in lendable:  # noqa: B007
-                if reached == position:
-                    break
-            else:
-                break
-            for copy in grant.copies:
-                if is_resident(key := copy.keys[offset]):
-                    found.append(key)
-                    lookup.borrowed.append((position, digest, copy.creator))
-                    break
-            else:
-                break
-        if lookup.borrowed and self.mode is Mode.SHADOW:
-            return Lookup(found[: lookup.borrowed[0][0]], num_shadow_blocks=len(found))
+        if num_own < len(prompt.keys):
+            self._borrow(prompt, is_resident, lookup)
+        if not lookup.borrowed:
+            return lookup
+        found += takewhile(is_resident, prompt.keys[len(found) :])
+        if self.mode is Mode.SHADOW:
+            return Lookup(found[:num_own], num_shadow_blocks=len(found))
         return lookup
 
     def record(self, prompt: Prompt, lookup: Lookup, num_cached_blocks: int) -> None:
         """Call once for each request, with how many blocks of its lookup the engine used."""
         scope, block_size = prompt.scope, self.model.block_size
-        borrowed = [block for block in lookup.borrowed if block[0] < num_cached_blocks]
+        borrowed = lookup.borrowed[: bisect_left(lookup.borrowed, (num_cached_blocks,))]
         self.counters["requests"] += 1
         self.counters["prompt_tokens"] += len(prompt.token_ids)
         self.counters["own_tokens"] += (num_cached_blocks - len(borrowed)) * block_size
@@ -149,9 +138,11 @@ class Hook:
         if scope.policy is Policy.ISOLATED or self.mode is Mode.OFF:
             return
 
-        for lender, blocks in groupby(borrowed, key=lambda block: block[2]):
+        for lender, blocks in groupby(borrowed, key=itemgetter(2)):
             run = list(blocks)
             self.mailbox.count_loan(Loan(run[-1][1], len(run), lender, scope.account))
+        if not prompt.may_lend:
+            return
         borrowed_until = borrowed[-1][0] + 1 if borrowed else 0
         self._offer_declared(prompt, borrowed_until)
 
@@ -197,20 +188,46 @@ class Hook:
             switched_to=renewal.mode if renewal and renewal.is_switched else None,
         )
 
-    def _lendable(self, prompt: Prompt, account: str) -> Iterator[tuple[Digest, Entry]]:
-        """The leading blocks that this account may borrow, up to the first that it may not."""
-        policy = prompt.scope.policy
-        if policy is Policy.ISOLATED or self.mode is Mode.OFF:
+    def _borrow(self, prompt: Prompt, is_resident: Callable[[Key], object], lookup: Lookup) -> None:
+        """Extend a lookup, up to the first block that is not resident or may not be borrowed."""
+        account, found, borrowed = prompt.scope.account, lookup.keys, lookup.borrowed
+        declared, promoted = self._on_offer(prompt.scope)
+        if not (declared or promoted):
             return
-        declared, renewal = self._declared.entries, self.mailbox.last_renewal
-        is_leased = policy is Policy.DETECTED and self._index.is_leased(self._clock())
-        is_suspended = renewal is not None and account in renewal.suspended
-        promoted = self._index.entries if is_leased and not is_suspended else {}
-        for digest in self.model.digests(prompt.adapter, prompt.tokens):
-            entry = declared.get(digest) or promoted.get(digest)
-            if entry is None or account in entry[0].barred:
+        num_own = len(found)
+        run: list[Digest] = []
+        offset = 0
+        digests = self.model.digests(prompt.adapter, prompt.tokens)
+        for position, own_key, digest in zip(count(), prompt.keys, digests):
+            # Reading on within a grant spares a probe of the index, which slows as that grows.
+            offset += 1
+            if offset >= len(run) or run[offset] != digest:
+                entry = declared.get(digest) or promoted.get(digest)
+                if entry is None or account in entry[0].barred:
+                    return
+                grant, offset = entry
+                run, copies = grant.digests, grant.copies
+            if position < num_own:
+                continue
+            if is_resident(own_key):
+                found.append(own_key)
+                continue
+            for copy in copies:
+                if is_resident(key := copy.keys[offset]):
+                    found.append(key)
+                    borrowed.append((position, digest, copy.creator))
+                    break
+            else:
                 return
-            yield digest, entry
+
+    def _on_offer(self, scope: Scope) -> tuple[Mapping[Digest, Entry], Mapping[Digest, Entry]]:
+        """The declared and the promoted blocks that are open to this scope now."""
+        if scope.policy is Policy.ISOLATED or self.mode is Mode.OFF:
+            return {}, {}
+        renewal = self.mailbox.last_renewal
+        is_leased = scope.policy is Policy.DETECTED and self._index.is_leased(self._clock())
+        is_suspended = renewal is not None and scope.account in renewal.suspended
+        return self._declared.entries, self._index.entries if is_leased and not is_suspended else {}
 
     def _offer_declared(self, prompt: Prompt, borrowed_until: int) -> None:
         if not self._declared.entries:

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Iterable
+from itertools import islice
 
 from serving_hooks.blocks import Digest
 from serving_hooks.mailbox import Delivery
@@ -9,6 +10,9 @@ from serving_hooks.wire import Grant, Promote
 
 Entry = tuple[Grant, int]
 """A grant, and the block's position in it."""
+
+_GONE = b""
+"""Replaces a digest in its grant once the entry is gone, so that a reader can trust the grant."""
 
 
 class VisibilityIndex:
@@ -26,26 +30,40 @@ class VisibilityIndex:
         return now < self._lease_ends_at
 
     def apply(self, delivery: Delivery) -> None:
-        # Nothing is lent from a half-applied delivery, should an error end it early.
-        lease_ends_at, self._lease_ends_at = self._lease_ends_at, float("-inf")
+        try:
+            self._apply(delivery)
+        except BaseException:
+            # What was left unapplied could have been a demote.
+            self._forget_all()
+            raise
+
+    def _apply(self, delivery: Delivery) -> None:
         if delivery.forget_all:
-            self.entries.clear()
-            lease_ends_at = float("-inf")
+            self._forget_all()
         for change in delivery.changes:
             if isinstance(change, Promote):
                 self._add(change.grants)
             else:
-                for digest in change.digests:
-                    self.entries.pop(digest, None)
+                self._remove(change.digests)
         if renewal := delivery.renewal:
-            lease_ends_at = renewal.hello_sent_at + renewal.lease_seconds
-        self._lease_ends_at = lease_ends_at
+            self._lease_ends_at = renewal.hello_sent_at + renewal.lease_seconds
+
+    def _forget_all(self) -> None:
+        self._lease_ends_at = float("-inf")
+        self.entries.clear()
 
     def _add(self, grants: Iterable[Grant]) -> None:
         entries = self.entries
-        for grant in grants:
-            for position, digest in enumerate(grant.digests):
+        for sent in grants:
+            grant = Grant(sent.digests.copy(), sent.copies, sent.barred)
+            for position, digest in enumerate(sent.digests):
+                if digest in entries:
+                    self._remove([digest])
                 entries[digest] = (grant, position)
-                entries.move_to_end(digest)
-            while len(entries) > self._max_blocks:
-                entries.popitem(last=False)
+            self._remove(list(islice(entries, max(0, len(entries) - self._max_blocks))))
+
+    def _remove(self, digests: Iterable[Digest]) -> None:
+        for digest in digests:
+            if entry := self.entries.pop(digest, None):
+                grant, position = entry
+                grant.digests[position] = _GONE
