@@ -1,0 +1,141 @@
+"""vLLM's real scheduler with no model behind it. Runs in vLLM's environment."""
+
+import inspect
+import json
+from collections.abc import Callable, Sequence
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import tokenizers
+import torch
+import vllm
+from vllm import config as configs
+from vllm.utils.hashing import sha256
+from vllm.v1 import kv_cache_interface as caches
+from vllm.v1.core import kv_cache_utils
+from vllm.v1.core import single_type_kv_cache_manager as managers
+from vllm.v1.outputs import ModelRunnerOutput
+from vllm.v1.request import Request
+from vllm.v1.structured_output import StructuredOutputManager
+
+from safekv.evaluation.vllm_environment import SCHEDULER
+
+BLOCK_SIZE = 16
+"""vLLM's default on a GPU."""
+MAX_TOKENS = 2**16
+
+
+def describe_model(folder: Path) -> Any:
+    """A model of one token a byte. It needs no weights and no download."""
+    byte_level = tokenizers.pre_tokenizers.ByteLevel
+    names = {name: token for token, name in enumerate(sorted(byte_level.alphabet()))}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(names, []))
+    tokenizer.pre_tokenizer = byte_level(add_prefix_space=False)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "PreTrainedTokenizerFast"}')
+    shape = {"architectures": ["LlamaForCausalLM"], "model_type": "llama", "num_hidden_layers": 1}
+    (folder / "config.json").write_text(json.dumps(shape | {"max_position_embeddings": MAX_TOKENS}))
+    return configs.ModelConfig(model=str(folder), dtype="float16")
+
+
+class Rig:
+    def __init__(
+        self,
+        model: Any,
+        *,
+        num_blocks: int = 256,
+        layers: Sequence[str] = ("full",),
+        is_async: bool = False,
+        chunk_tokens: int = MAX_TOKENS,
+        scheduler: str | None = SCHEDULER,
+        adjust: Callable[[Any], object] = lambda config: None,
+    ) -> None:
+        """`layers` names each group: full, sliding or mamba. `adjust` edits the `VllmConfig`."""
+        config = configs.VllmConfig(
+            model_config=model,
+            device_config=configs.DeviceConfig("cpu"),
+            cache_config=configs.CacheConfig(block_size=BLOCK_SIZE, enable_prefix_caching=True),
+            scheduler_config=configs.SchedulerConfig(
+                max_num_seqs=8,
+                max_num_batched_tokens=chunk_tokens,
+                max_model_len=MAX_TOKENS,
+                is_encoder_decoder=False,
+                scheduler_cls=scheduler,
+            ),
+        )
+        # Set afterwards, as the CPU platform would overrule them.
+        config.scheduler_config.async_scheduling = is_async
+        config.cache_config.num_gpu_blocks = num_blocks
+        if "mamba" in layers:
+            config.cache_config.mamba_cache_mode = "align"
+        adjust(config)
+        groups = [_group(kind) for kind in layers]
+        scheduler_class = config.scheduler_config.get_scheduler_cls()
+        self.scheduler = scheduler_class(
+            vllm_config=config,
+            kv_cache_config=caches.KVCacheConfig(num_blocks, [], groups),
+            structured_output_manager=StructuredOutputManager(config),
+            block_size=BLOCK_SIZE,
+        )
+        kv_cache_utils.init_none_hash(sha256)
+        self.hasher = kv_cache_utils.get_request_block_hasher(BLOCK_SIZE, sha256)
+        self._numbers = count()
+
+    def request(
+        self, token_ids: Sequence[int] | None, salt: str | None, params: Any = None, **fields: Any
+    ) -> Any:
+        return Request(
+            request_id=str(next(self._numbers)),
+            prompt_token_ids=None if token_ids is None else list(token_ids),
+            sampling_params=params or vllm.SamplingParams(max_tokens=1),
+            pooling_params=None,
+            cache_salt=salt,
+            **{"block_hasher": self.hasher} | fields,
+        )
+
+    def plan(self) -> tuple[Any, Any]:
+        """One step, and what a model would answer to it. `finish` takes both."""
+        step = self.scheduler.schedule()
+        ids = list(step.num_scheduled_tokens)
+        requests = (self.scheduler.requests[request_id] for request_id in ids)
+        sampled = [[] if request.is_prefill_chunk else [7] for request in requests]
+        fields: dict[str, Any] = {"req_ids": ids, "sampled_token_ids": sampled}
+        if "req_id_to_index" in inspect.signature(ModelRunnerOutput).parameters:
+            fields["req_id_to_index"] = {request_id: row for row, request_id in enumerate(ids)}
+        return step, ModelRunnerOutput(**fields)
+
+    def finish(self, step: Any, answer: Any) -> None:
+        self.scheduler.update_from_output(step, answer)
+
+    def serve(self, request: Any) -> int:
+        """Runs one request alone, to its end. Returns how many of its tokens were cached."""
+        self.scheduler.add_request(request)
+        step, answer = self.plan()
+        (admitted,) = step.scheduled_new_reqs
+        self.finish(step, answer)
+        while self.scheduler.running:
+            self.finish(*self.plan())
+        return int(admitted.num_computed_tokens)
+
+
+def _group(kind: str) -> Any:
+    page = {"block_size": BLOCK_SIZE, "num_kv_heads": 1, "head_size": 1, "dtype": torch.float32}
+    state = {"block_size": BLOCK_SIZE, "shapes": ((1, 1),), "dtypes": (torch.float32,)}
+    window = 2 * BLOCK_SIZE
+    if hasattr(caches, "KVCacheGroupSpec"):  # 0.32
+        spec = {
+            "full": caches.FullAttentionSpec(**page),
+            "sliding": caches.SlidingWindowSpec(**page, sliding_window=window),
+            "mamba": caches.MambaSpec(**state, mamba_cache_mode="align"),
+        }[kind]
+        return caches.KVCacheGroupSpec([kind], spec)
+    attention = caches.AttentionSpec(**page)
+    layer = {
+        "full": managers.FullAttentionManager.layer_config(attention),
+        "sliding": managers.SlidingWindowManager.layer_config(attention, sliding_window=window),
+        "mamba": managers.MambaManager.layer_config(
+            caches.MambaSpec(**state), enable_prefix_caching=True
+        ),
+    }[kind]
+    return caches.KVCacheGroup.from_layers({kind: layer})

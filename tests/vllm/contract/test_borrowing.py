@@ -1,0 +1,204 @@
+import gc
+import weakref
+
+import pytest
+import torch
+from vllm import SamplingParams
+from vllm.config import KVEventsConfig
+from vllm.lora.request import LoRARequest
+from vllm.multimodal.inputs import MultiModalFeatureSpec, PlaceholderRange
+from vllm.v1.core.kv_cache_utils import maybe_convert_block_hash
+from vllm.v1.core.sched.async_scheduler import AsyncScheduler
+
+from safekv.evaluation.vllm_rig import BLOCK_SIZE
+from serving_hooks.blocks import unpack_tokens
+from serving_hooks.scope import Policy
+from tests.vllm.contract.engine import HEAD, PROMPT, salt
+
+
+def test_one_flag_serves_both_kinds_of_scheduling(engine, is_async):
+    assert isinstance(engine.scheduler, AsyncScheduler) == is_async
+
+
+@pytest.mark.parametrize("chunk_tokens", [23, 4096])
+def test_only_promoted_blocks_are_lent_and_only_until_the_demotion(start, is_async, chunk_tokens):
+    engine = start(is_async=is_async, chunk_tokens=chunk_tokens)
+    assert [engine.ask("owner"), engine.ask("owner"), engine.ask("early")] == [0, 6, 0]
+    digests = engine.detector.promote(engine.published()[0], 4)
+    assert [engine.ask("borrower"), engine.ask("borrower")] == [4, 6]
+    engine.detector.demote(digests)
+    assert [engine.ask("late"), engine.ask("borrower"), engine.ask("owner")] == [0, 0, 6]
+    assert engine.hook.counters["borrowed_tokens"] == 2 * len(HEAD)
+
+
+def test_a_lapsed_lease_ends_sharing(engine):
+    engine.share_head()
+    assert engine.ask("first") == 4
+    engine.detector.renew(0)
+    assert [engine.ask("second"), engine.ask("owner")] == [0, 6]
+
+
+@pytest.mark.parametrize("no_salt", [None, ""])
+def test_a_request_with_no_salt_is_private_to_itself(engine, no_salt):
+    engine.share_head()
+    assert [engine.serve(engine.request(PROMPT, no_salt)) for _ in range(2)] == [0, 0]
+    assert not engine.published()
+
+
+@pytest.mark.parametrize("own_salt", ["from-elsewhere", salt("a", policy=Policy.ISOLATED)])
+def test_a_foreign_or_isolated_salt_keeps_its_cache_and_shares_nothing(engine, own_salt):
+    engine.share_head()
+    cached = [engine.serve(engine.request(PROMPT, own_salt)) for _ in range(2)]
+    assert cached == [0, 6 * BLOCK_SIZE]
+    assert not engine.published()
+
+
+def test_blocks_are_lent_within_one_adapter(engine):
+    def ask(tenant, name, path):
+        return engine.ask(tenant, lora_request=LoRARequest(name, 1, path))
+
+    engine.share_head(lora_request=LoRARequest("legal", 1, "/one"))
+    assert ask("a", "medical", "/one") == 0
+    assert ask("b", "legal", "/repointed") == 0
+    assert engine.ask("c") == 0
+    assert ask("d", "legal", "/one") == 4
+
+
+def test_an_adapter_named_like_a_salt_reaches_nothing(engine):
+    engine.share_head()
+    adapter = LoRARequest(salt("owner"), 1, "/one")
+    for own_salt in (None, salt("prober")):
+        assert engine.serve(engine.request(PROMPT, own_salt, lora_request=adapter)) == 0
+    assert engine.ask("owner") == 6
+
+
+def test_generated_tokens_are_never_published(engine):
+    params = SamplingParams(max_tokens=3 * BLOCK_SIZE, ignore_eos=True)
+    engine.ask("a", params=params)
+    assert engine.ask("a", PROMPT + [7] * 3 * BLOCK_SIZE) == 9
+    first, _ = engine.published()
+    assert (list(unpack_tokens(first.tokens)), len(first.keys)) == (PROMPT, 6)
+
+
+def test_a_beam_search_step_borrows_and_does_not_lend(engine):
+    engine.share_head()
+    step = SamplingParams(logprobs=4, max_tokens=1, detokenize=False)
+    assert [engine.ask("a", params=step), engine.ask("a", [*PROMPT, 7], params=step)] == [4, 6]
+    assert not engine.published()
+
+
+def test_parallel_samples_all_borrow(engine):
+    engine.share_head()
+    for _ in range(3):
+        engine.scheduler.add_request(engine.request(PROMPT, salt("a")))
+    step, _ = engine.plan()
+    cached = [request.num_computed_tokens / BLOCK_SIZE for request in step.scheduled_new_reqs]
+    assert cached == [4, 6, 6]
+
+
+def _image_at(offset):
+    place = PlaceholderRange(offset=offset, length=4)
+    return {"mm_features": [MultiModalFeatureSpec(None, "image", "an-id", place)]}
+
+
+def _embeddings_from(offset):
+    is_text = [place < offset for place in range(len(PROMPT))]
+    return {"prompt_embeds": torch.ones(len(PROMPT), 2), "prompt_is_token_ids": is_text}
+
+
+@pytest.mark.parametrize("media", [_image_at, _embeddings_from])
+def test_nothing_is_shared_from_the_first_media_on(engine, media):
+    engine.share_head()
+    engine.scheduler.max_num_encoder_input_tokens = 100
+    cache = engine.scheduler.encoder_cache_manager
+    engine.scheduler.encoder_cache_manager = type(cache)(cache_size=100)
+    offset = 2 * BLOCK_SIZE + 3
+    assert [engine.ask("a", **media(offset)) for _ in range(2)] == [2, 6]
+    publish = engine.published()[0]
+    assert (list(unpack_tokens(publish.tokens)), publish.is_whole) == (PROMPT[:offset], False)
+
+
+def test_a_prompt_of_embeddings_alone_shares_nothing(engine):
+    engine.share_head(token_ids=[0] * len(PROMPT))
+    embeddings = torch.ones(len(PROMPT), 2)
+    assert [engine.ask("a", None, prompt_embeds=embeddings) for _ in range(2)] == [0, 6]
+    assert not engine.published()
+
+
+def test_a_streamed_input_publishes_its_first_part_alone(engine):
+    engine.share_head()
+    first = engine.request(PROMPT, salt("a"), resumable=True)
+    assert engine.serve(first) == len(HEAD)
+    second = engine.request([9] * 40, salt("a"), resumable=True)
+    second.request_id = first.request_id
+    engine.scheduler.add_request(second)
+    step, _ = engine.plan()
+    assert step.total_num_scheduled_tokens >= 40
+    (publish,) = engine.published()
+    assert (list(unpack_tokens(publish.tokens)), publish.is_whole) == (PROMPT, False)
+
+
+def test_a_request_that_skips_the_cache_borrows_nothing(engine):
+    engine.share_head()
+    assert engine.ask("a", params=SamplingParams(max_tokens=1, prompt_logprobs=1)) == 0
+    assert engine.hook.counters["borrowed_tokens"] == 0
+    assert engine.published()[0].borrowed_until == 0
+
+
+def test_after_a_cache_reset_the_next_copy_is_lent(engine):
+    engine.share_head()
+    assert engine.scheduler.reset_prefix_cache()
+    assert engine.ask("a") == 0
+    engine.detector.promote(engine.published()[0], 4)
+    assert engine.ask("b") == 4
+
+
+def test_a_request_that_waits_and_is_preempted_counts_once(start, is_async):
+    engine = start(is_async=is_async, num_blocks=14)
+    engine.share_head()
+    params = SamplingParams(max_tokens=5 * BLOCK_SIZE, ignore_eos=True)
+    requests = [engine.request(PROMPT, salt(tenant), params) for tenant in "abcd"]
+    for request in requests:
+        engine.scheduler.add_request(request)
+    engine.drain()
+    assert any(request.num_preemptions for request in requests)
+    assert len(engine.published()) == 4
+    assert engine.hook.counters["requests"] == 5
+
+
+def test_the_hook_forgets_a_finished_request(engine):
+    engine.share_head()
+    request = engine.request(PROMPT, salt("a"))
+    engine.serve(request)
+    engine.ask("b")
+    reference = weakref.ref(request)
+    del request
+    gc.collect()
+    assert reference() is None
+
+
+def test_each_data_parallel_rank_lends_its_own_blocks(start):
+    first = start()
+    second = start(adjust=lambda config: setattr(config.parallel_config, "data_parallel_index", 1))
+    first.ask("owner")
+    (publish,) = first.published()
+    for rank in (first, second):
+        rank.detector.promote(publish, 4)
+    assert [first.ask("a"), second.ask("a")] == [4, 0]
+    hellos = [rank.hook.hello() for rank in (first, second)]
+    assert hellos[0].model == hellos[1].model
+    assert hellos[0].boot != hellos[1].boot
+    assert hellos[1].name == f"{hellos[0].name}/1"
+
+
+def test_kv_events_never_name_a_lenders_block(start, tmp_path):
+    events = KVEventsConfig(enable_kv_cache_events=True, endpoint=f"ipc://{tmp_path}/events")
+    engine = start(adjust=lambda config: setattr(config, "kv_events_config", events))
+    engine.share_head()
+    params = SamplingParams(max_tokens=1, extra_args={"kv_cache_report_mode": "full"})
+    engine.scheduler.add_request(request := engine.request(PROMPT, salt("a"), params))
+    engine.plan()
+    stored = engine.scheduler.kv_cache_manager.take_events()
+    assert engine.hook.counters["borrowed_tokens"] == len(HEAD)
+    named = {name for event in stored for name in event.block_hashes}
+    assert named == set(map(maybe_convert_block_hash, request.block_hashes))

@@ -1,0 +1,41 @@
+import pytest
+
+from tests.vllm.contract.engine import PROMPT, salt
+
+
+def _fail(*args, **kwargs):
+    raise KeyError("a prompt's text")
+
+
+@pytest.mark.parametrize(("method", "cached"), [("look_up", 0), ("record", 4), ("step", 0)])
+def test_a_fault_is_counted_and_the_request_served(engine, monkeypatch, caplog, method, cached):
+    engine.share_head()
+    with monkeypatch.context() as patch:
+        patch.setattr(engine.hook, method, _fail)
+        assert [engine.ask("a"), engine.ask("owner")] == [cached, 6]
+    assert engine.hook.hello().counters["faults"] == 2
+    assert caplog.text.count("SafeKV fault: KeyError") == 1
+    assert "a prompt's text" not in caplog.text
+    assert engine.ask("b") == 4
+
+
+def test_keys_that_vllm_cannot_read_fall_back_to_the_requests_own(engine, monkeypatch):
+    engine.share_head()
+    look_up = engine.hook.look_up
+
+    def look_up_wrongly(*args):
+        lookup = look_up(*args)
+        lookup.keys[1] = None
+        return lookup
+
+    monkeypatch.setattr(engine.hook, "look_up", look_up_wrongly)
+    assert engine.ask("a") == 0
+    assert (engine.hook.counters["faults"], engine.hook.counters["borrowed_tokens"]) == (1, 0)
+
+
+def test_a_request_that_the_hook_cannot_read_is_served(engine, monkeypatch):
+    engine.share_head()
+    monkeypatch.setattr("serving_hooks.scope.Scope.from_salt", _fail)
+    assert engine.serve(engine.request(PROMPT, salt("a"))) == 0
+    assert engine.ask("a") == 6
+    assert engine.hook.counters["faults"] == 2
