@@ -1,0 +1,167 @@
+"""How much of global sharing's gain in time to first token a new tenant keeps under SafeKV."""
+
+import argparse
+import asyncio
+import random
+import secrets
+import sys
+import tempfile
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from functools import partial
+from statistics import median
+from typing import Any
+
+from safekv.evaluation import ttft, vllm_server
+from safekv.evaluation.rig import running_rig, salt, tokenizer
+from safekv.evaluation.ttft import Sample
+from safekv.story import CARD_OF_A, PAYMENT, SYSTEM_PROMPT, settled
+from serving_hooks.embedded.settings import EmbeddedSettings
+from serving_hooks.settings import HookSettings
+from serving_hooks.web import cancel_on_signals, listen, serving
+
+SHARED_TOKENS, PRIVATE_TOKENS = 2_000, 119
+KVGOV_ESTIMATE = 0.928
+"""KVGov extrapolates this for the same prompt, against a fully cached one, on an A100."""
+
+_LAYER_PARAMETERS = 106_000_000
+"""Of the model that both engines serve here, without its embeddings."""
+_ROUND = ("uncached", "isolated", *("global", "safekv", "fully_cached") * 3)
+"""The arms that hit are cheap, and the result rests on the small gap between two of them."""
+
+Ask = Callable[[Sequence[int], str], Awaitable[Sample]]
+Samples = Mapping[str, Sequence[Sample]]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--engine", choices=_ENGINES, default="embedded")
+
+
+def measure(arguments: argparse.Namespace) -> dict[str, Any]:
+    halves = asyncio.run(_run(arguments.engine, num_rounds=1 if arguments.quick else 5))
+    return {"engine": arguments.engine, "threads": vllm_server.num_threads(), **summarise(halves)}
+
+
+async def _run(engine: str, num_rounds: int) -> list[Samples]:
+    cancel_on_signals()
+    draw = random.Random(0)
+    shared = _tokens(SYSTEM_PROMPT, SHARED_TOKENS)
+
+    def prompt() -> list[int]:
+        tail = f"\n\nOrder {draw.randrange(10**7, 10**8)}. {PAYMENT.format(card=CARD_OF_A)}"
+        return shared + _tokens(tail, PRIVATE_TOKENS)
+
+    # A salt that SafeKV did not derive is a plain namespace, as it is in an engine with no hook.
+    everyones, repeated = "everyone", prompt()
+    arms: dict[str, Callable[[], tuple[list[int], str]]] = {
+        "uncached": lambda: ([*draw.sample(shared, 8), *prompt()[8:]], everyones),
+        "isolated": lambda: (prompt(), secrets.token_hex()),
+        "global": lambda: (prompt(), everyones),
+        "safekv": lambda: (prompt(), salt(secrets.token_hex())),
+        "fully_cached": lambda: (repeated, everyones),
+    }
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        link = f"ipc://{folder}/link"
+        _say(f"Starting the {engine} engine and the detector")
+        # Tier 3 would ask the engine while it is timed. Without it, doubt stays private.
+        detector = running_rig(listen=link, tier3={"enabled": False})
+        async with _ENGINES[engine](link) as ready, detector as rig:
+            ask = await ready()
+            await rig.admin.until(lambda status: status["engines"], 120)
+            _say("Two tenants send the prefix, and the tiers judge it")
+            for _ in range(rig.detector.min_tenants):
+                await ask(*arms["safekv"]())
+            await ask(*arms["fully_cached"]())
+            await settled(rig.admin)
+
+            halves: list[dict[str, list[Sample]]] = [defaultdict(list), defaultdict(list)]
+            for number in range(2 * num_rounds):
+                _say(f"Round {number + 1} of {2 * num_rounds}")
+                for arm in draw.sample(_ROUND, len(_ROUND)):
+                    halves[number // num_rounds][arm].append(await ask(*arms[arm]()))
+    return list(halves)
+
+
+def summarise(halves: Sequence[Samples]) -> dict[str, Any]:
+    whole = {arm: [sample for half in halves for sample in half[arm]] for arm in _ROUND}
+    cold = whole["uncached"] + whole["isolated"]
+    cold_hit_rate = sum(s.cached_tokens for s in cold) / sum(s.prompt_tokens for s in cold)
+    cold_flops = max(2 * _LAYER_PARAMETERS * s.prompt_tokens / s.seconds for s in cold)
+    by_half = [_retained(half, "global") for half in halves]
+    cached = {arm: [sample.cached_tokens for sample in samples] for arm, samples in whole.items()}
+    return {
+        "retained": _retained(whole, "global"),
+        "retained_vs_fully_cached": _retained(whole, "fully_cached"),
+        "kvgov_estimate_vs_fully_cached": KVGOV_ESTIMATE,
+        "retained_by_half": by_half,
+        "ttft_ms": {arm: 1000 * _seconds(samples) for arm, samples in whole.items()},
+        "cached_tokens": {arm: median(counts) for arm, counts in cached.items()},
+        "samples": {arm: len(samples) for arm, samples in whole.items()},
+        "cold_hit_rate": cold_hit_rate,
+        "cold_share_of_peak_flops": cold_flops / _peak_flops(),
+        "gates": {
+            "cold_arms_hit_under_5_percent": cold_hit_rate < 0.05,
+            "cold_arms_within_peak_flops": cold_flops <= _peak_flops(),
+            "halves_agree_within_0.05": max(by_half) - min(by_half) <= 0.05,
+            "warm_arms_hit": min(cached["global"] + cached["fully_cached"]) > 0.95 * SHARED_TOKENS,
+            "private_tail_never_hit": max(cached["global"] + cached["safekv"]) <= SHARED_TOKENS,
+            "each_request_ran_alone": all(s.was_alone for each in whole.values() for s in each),
+        },
+    }
+
+
+def _retained(samples: Samples, best_arm: str) -> float:
+    isolated, safekv, best = (_seconds(samples[arm]) for arm in ("isolated", "safekv", best_arm))
+    return (isolated - safekv) / (isolated - best)
+
+
+def _seconds(samples: Sequence[Sample]) -> float:
+    return median(sample.seconds for sample in samples)
+
+
+def _peak_flops() -> float:
+    """An upper bound: every thread at 5 GHz, with two full multiply-add units."""
+    per_cycle = {"amx_bf16": 1024, "avx512_bf16": 128, "avx512f": 64}
+    widest = max((per_cycle.get(flag, 32) for flag in vllm_server.cpu_flags()), default=32)
+    return 5e9 * widest * vllm_server.num_threads()
+
+
+def _tokens(text: str, length: int) -> list[int]:
+    """The text, as many times as it takes."""
+    token_ids: list[int] = tokenizer().encode(text, add_special_tokens=False)
+    return (token_ids * (length // len(token_ids) + 1))[:length]
+
+
+@asynccontextmanager
+async def _vllm(link: str) -> AsyncIterator[Callable[[], Awaitable[Ask]]]:
+    with vllm_server.launch(detector=link) as server:
+
+        async def ready() -> Ask:
+            await asyncio.to_thread(server.wait_until_ready)
+            return partial(ttft.in_vllm, server)
+
+        yield ready
+
+
+@asynccontextmanager
+async def _embedded(link: str) -> AsyncIterator[Callable[[], Awaitable[Ask]]]:
+    from serving_hooks.embedded.server import create_app
+
+    model = vllm_server.MODEL
+    settings = EmbeddedSettings(model=model, device="cpu", threads=vllm_server.num_threads())
+    app = await asyncio.to_thread(create_app, settings, HookSettings(detector=link))
+    with listen("127.0.0.1", 0, "engine") as listener:
+        async with serving(app, listener) as url:
+
+            async def ready() -> Ask:
+                return lambda prompt, salt: ttft.at_client(url, model, prompt, salt=salt)
+
+            yield ready
+
+
+_ENGINES = {"vllm": _vllm, "embedded": _embedded}
+
+
+def _say(step: str) -> None:
+    print(step, file=sys.stderr)
