@@ -1,0 +1,203 @@
+"""SGLang's real pools, tree, ranking and admission, around a model that only signs its KV.
+
+The tests play the detector, and the part of the scheduler that runs a batch.
+"""
+
+import itertools
+import zlib
+from array import array
+from types import SimpleNamespace
+
+import pytest
+import torch
+from sglang.srt.managers.req import Req
+from sglang.srt.managers.req_types import FINISH_LENGTH
+from sglang.srt.managers.schedule_policies.planner import SchedulePlanner
+from sglang.srt.managers.scheduler_components.prefill_admission import AddReqResult, PrefillAdder
+from sglang.srt.mem_cache import registry
+from sglang.srt.mem_cache.allocator import PagedTokenToKVPoolAllocator, TokenToKVPoolAllocator
+from sglang.srt.mem_cache.cache_init_params import CacheInitParams
+from sglang.srt.mem_cache.common import checkpoint_kv_cache, evict_from_tree_cache, release_kv_cache
+from sglang.srt.mem_cache.memory_pool import MHATokenToKVPool, ReqToTokenPool
+from sglang.srt.sampling.sampling_params import SamplingParams
+
+from serving_hooks.blocks import Model
+from serving_hooks.hook import Hook
+from serving_hooks.scope import Policy, derive_salt
+from serving_hooks.settings import HookSettings
+from serving_hooks.sglang import plugin
+from serving_hooks.wire import Copy, Grant, Promote, Renew
+
+SECRET = b"a secret of sixteen bytes"
+BLOCK = 16
+TEXT = list(range(100, 170))
+plugin.register()
+
+
+def signatures(token_ids):
+    """What the model writes for each token: a hash of the text up to it."""
+    step = lambda crc, token: zlib.crc32(token.to_bytes(4), crc)  # noqa: E731
+    return [crc % 2**24 for crc in itertools.accumulate(token_ids, step, initial=1)][1:]
+
+
+def salt(tenant, policy=Policy.DETECTED):
+    return derive_salt(SECRET, tenant, policy=policy)
+
+
+class Rig:
+    """A slot's key is its signature, and its value says which namespace computed it."""
+
+    def __init__(self, page_size=1, core="python", size=512, **context):
+        self.size, self.page_size = size, page_size
+        self.pool = MHATokenToKVPool(size, page_size, torch.float32, 1, 1, 2, "cpu", False)
+        options = (torch.float32, "cpu", self.pool, False)
+        self.allocator = (
+            TokenToKVPoolAllocator(size, *options)
+            if page_size == 1
+            else PagedTokenToKVPoolAllocator(size, page_size, *options)
+        )
+        self.rows = ReqToTokenPool(32, 256, "cpu", False)
+        params = CacheInitParams(
+            False, self.rows, self.allocator, page_size, tree_core_backend=core
+        )
+        model = SimpleNamespace(model_path="model", is_generation=True, is_encoder_decoder=False)
+        worker = SimpleNamespace(tokenizer="any", model_runner=SimpleNamespace(forward_stream=None))
+        fields = dict.fromkeys(
+            ["is_hybrid_swa", "is_hybrid_ssm", "enable_hierarchical_cache"], False
+        )
+        fields |= {"disable_radix_cache": False, "tp_size": 1, "tp_rank": 0, "tp_group": None}
+        context = registry.TreeCacheBuildContext(
+            server_args=None,
+            params=params,
+            tp_worker=worker,
+            model_config=model,
+            **fields | context,
+        )
+        self.now = 0.0
+        settings = HookSettings(detector="ipc://unused")
+        self.hook = Hook(Model("model", b"", BLOCK), settings, clock=lambda: self.now)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(Hook, "start", lambda *arguments: self.hook)
+            self.cache = registry.create_tree_cache(context)
+        assert self.cache._tree_core_backend == core
+        self.planner = SchedulePlanner("lpm", self.cache, False, False, False, 0.0, False)
+        self.waiting, self.running, self.chunked = [], [], None
+        self.authors, self.numbers, self.sequence = {}, itertools.count(), itertools.count()
+        self.on_admission = lambda req, authors: None
+
+    def submit(self, cache_salt, token_ids, max_new_tokens=1, **options):
+        sampling = SamplingParams(max_new_tokens=max_new_tokens)
+        number = str(next(self.numbers))
+        req = Req(number, "", array("q", token_ids), sampling, cache_salt=cache_salt, **options)
+        self.waiting.append(req)
+        return req
+
+    def ask(self, cache_salt, token_ids=TEXT, chunk_tokens=None, **options):
+        req = self.submit(cache_salt, token_ids, **options)
+        for _ in range(20):
+            self.prefill(chunk_tokens)
+            self.decode()
+        assert req.finished()
+        self.check_slots()
+        return req.cached_tokens
+
+    def prefill(self, chunk_tokens=None):
+        if not (self.waiting or self.chunked):
+            return
+        batch = SimpleNamespace(reqs=self.running)
+        adder = PrefillAdder(
+            self.page_size, self.cache, self.allocator, batch, 1, 999, chunk_tokens
+        )
+        if self.chunked:
+            self.chunked.init_next_round_input()
+            self.chunked = adder.add_chunked_req(self.chunked)
+        for req in self.planner.calc_priority(self.waiting)[: 8 - min(len(self.running), 8)]:
+            req.init_next_round_input(self.cache)
+            if adder.add_one_req(req, self.chunked is not None, None) != AddReqResult.CONTINUE:
+                break
+        self.chunked = adder.new_chunked_req or self.chunked
+        for req in adder.can_run_list:
+            if req in self.waiting:
+                self.waiting.remove(req)
+                self.rows.alloc([req])
+                self.row(req)[: req.prefix_len] = self.cache.prefix_device_indices(req)
+                req.cached_tokens, req.authors = req.prefix_len, self.read(req, req.prefix_len)
+                self.on_admission(req, req.authors)
+            assert self.compute(req, req.prefix_len, req.extend_end)
+            self.cache.maybe_hand_to_session(req)
+        for req in adder.can_run_list:
+            checkpoint_kv_cache(req, self.cache)
+            if req is not self.chunked:
+                req.output_ids.append(7)
+                self.running.append(req)
+
+    def decode(self):
+        for req in list(self.running):
+            length = req.kv.kv_committed_len
+            self.read(req, length)
+            if len(req.output_ids) >= req.sampling_params.max_new_tokens:
+                req.finished_reason = FINISH_LENGTH(len(req.output_ids))
+                self.running.remove(req)
+                release_kv_cache(req, self.cache, checkpoint=True)
+            elif self.compute(req, length, length + 1):
+                req.output_ids.append(7)
+            else:
+                self.retract(req)
+
+    def retract(self, req):
+        self.running.remove(req)
+        release_kv_cache(req, self.cache, checkpoint=False)
+        req.reset_for_retract()
+        self.waiting.append(req)
+
+    def row(self, req):
+        return self.rows.req_to_token[req.kv.req_pool_idx]
+
+    def compute(self, req, start, end):
+        row, page = self.row(req), self.page_size
+        first, last = (-(-position // page) * page for position in (start, end))
+        if first < last:
+            evict_from_tree_cache(self.cache, last - first)
+            if (slots := self.allocator.alloc(last - first)) is None:
+                return False
+            row[first:last] = slots
+        author = self.authors.setdefault(req.cache_salt, len(self.authors))
+        signed = signatures(req.origin_input_ids + req.output_ids)[start:end]
+        for keys, values in zip(self.pool.k_buffer, self.pool.v_buffer, strict=True):
+            keys[row[start:end].long(), 0, 0] = torch.tensor(signed, dtype=torch.float32)
+            values[row[start:end].long()] = author
+        req.kv.set_row_len(end)
+        return True
+
+    def read(self, req, length):
+        """Checks that the KV is that of the text, and says for each token if it is the tenant's."""
+        slots = self.row(req)[:length].long()
+        expected = signatures(req.origin_input_ids + req.output_ids)[:length]
+        assert all(keys[slots].flatten().tolist() == expected for keys in self.pool.k_buffer)
+        own = self.authors.get(req.cache_salt)
+        return [author == own for author in self.pool.v_buffer[-1][slots].flatten().tolist()]
+
+    def check_slots(self):
+        """Each page is in one place: free, in the tree, or with one request."""
+        held = [self.cache.all_values_flatten()]
+        for req in filter(None, [*self.running, self.chunked]):
+            held.append(self.row(req)[req.kv.cache_protected_len : req.kv.kv_allocated_len])
+        pages = [
+            slot // self.page_size for slots in held for slot in slots[:: self.page_size].tolist()
+        ]
+        pages += self.allocator.get_all_free_pages().tolist()
+        assert sorted(pages) == list(range(1, self.size // self.page_size + 1))
+        if not (self.running or self.chunked):
+            assert self.cache.protected_size() == 0
+
+    def order(self, kind, *fields):
+        mailbox = self.hook.mailbox
+        assert mailbox.deliver(kind(mailbox.boot, 0, "test", next(self.sequence), *fields), 1)
+
+    def promote(self, num_blocks, publish=None, barred=frozenset()):
+        publish = publish or self.hook.mailbox.take_publish()
+        digests = list(self.hook.model.digests(publish.adapter, publish.tokens))[:num_blocks]
+        copy = Copy(publish.account, publish.keys[:num_blocks])
+        self.order(Promote, [Grant(digests, [copy], barred)])
+        self.order(Renew, self.now, 10)
+        return digests
