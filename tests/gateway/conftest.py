@@ -1,5 +1,6 @@
 """A gateway in front of an engine that records what reaches it, on real sockets."""
 
+import asyncio
 import contextlib
 import json
 from dataclasses import dataclass
@@ -62,6 +63,21 @@ async def engine(serve):
     app.router.add_route("*", "/{path:.*}", handle)
     engine.url = await serve(app)
     return engine
+
+
+@pytest.fixture
+def endless_work():
+    """An engine's work that only cancellation ends."""
+
+    async def work():
+        work.has_begun.set()
+        try:
+            await asyncio.Future()
+        finally:
+            work.was_stopped.set()
+
+    work.has_begun, work.was_stopped = asyncio.Event(), asyncio.Event()
+    return work
 
 
 @pytest.fixture

@@ -21,26 +21,21 @@ async def test_a_tenant_may_have_limits_of_its_own(start_gateway):
     assert [(await gateway.send(f"key-{name}")).status for name in "ab"] == [200, 413]
 
 
-async def test_a_request_frees_its_place_however_it_ends(start_gateway, engine):
+async def test_a_request_frees_its_place_however_it_ends(start_gateway, engine, endless_work):
     gateway = await start_gateway(limits={"max_open_requests": 1})
-    is_working, was_stopped = asyncio.Event(), asyncio.Event()
 
     async def answer(request):
-        if is_working.is_set():
+        if endless_work.has_begun.is_set():
             return web.Response(text="done")
-        is_working.set()
-        try:
-            await asyncio.Future()
-        finally:
-            was_stopped.set()
+        return await endless_work()
 
     engine.answer = answer
     assert (await gateway.send("key-a", "not JSON")).status == 400
     call = asyncio.create_task(gateway.send("key-a"))
-    await is_working.wait()
+    await endless_work.has_begun.wait()
     assert [(await gateway.send(f"key-{name}")).status for name in "ab"] == [429, 200]
     call.cancel()
-    await was_stopped.wait()
+    await endless_work.was_stopped.wait()
     assert (await gateway.send("key-a")).status == 200
 
 

@@ -46,24 +46,19 @@ async def test_an_event_arrives_before_the_next_is_made(gateway, engine, http):
 
 
 @pytest.mark.parametrize("has_begun", [False, True])
-async def test_a_caller_who_leaves_stops_the_engine(gateway, engine, http, has_begun):
-    is_working, was_stopped = asyncio.Event(), asyncio.Event()
+async def test_a_caller_who_leaves_stops_the_engine(gateway, engine, endless_work, has_begun):
 
     async def answer(request):
         if has_begun:
             await start_events(request)
-        is_working.set()
-        try:
-            await asyncio.Future()
-        finally:
-            was_stopped.set()
+        return await endless_work()
 
     engine.answer = answer
     async with asyncio.timeout(60):
         call = asyncio.create_task(gateway.send("key-a"))
-        await is_working.wait()
+        await endless_work.has_begun.wait()
         call.cancel()
-        await was_stopped.wait()
+        await endless_work.was_stopped.wait()
     assert call.cancelled()
 
 
