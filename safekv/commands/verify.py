@@ -74,10 +74,12 @@ async def _check_routes(arguments: argparse.Namespace, keys: list[str]) -> dict[
     ) as http:
         deployment = Deployment(http, arguments.url, arguments.metrics)
         model = arguments.model or await deployment.first_model(keys[0])
+        first, second = (partial(deployment.send, key, model) for key in keys)
         for name in arguments.route or PROBES:
             print(f"Checking {name}", file=sys.stderr)
-            first, second = (partial(deployment.send, key, model, PROBES[name]) for key in keys)
-            results[name] = await check_route(first, second, arguments.words, arguments.rounds)
+            results[name] = await check_route(
+                PROBES[name], first, second, arguments.words, arguments.rounds
+            )
     return results
 
 

@@ -6,17 +6,16 @@ from statistics import median
 from typing import Literal
 
 from safekv.verification.deployment import ProbeError, Reading
-from safekv.verification.probes import fresh_prompt
+from safekv.verification.probes import Probe, fresh_prompt
 
 BREACH_RATIO = 0.40
 """KVGov's line: a reply in under this share of the uncached time gives a hit away."""
 
-_NOT_SERVED = (404, 405, 501)
 _CONTROL_WORDS = 8
 _SLACK_TOKENS = 8
 """Two fresh prompts may begin with a few equal digits."""
 
-Send = Callable[[str], Awaitable[Reading]]
+Send = Callable[[Probe, str], Awaitable[Reading]]
 Outcome = Literal["passed", "leaks", "never hits", "no counter", "error", "not served"]
 
 _REASONS: dict[Outcome, str] = {
@@ -64,18 +63,20 @@ class Result:
     """The cached time over the uncached time: the breach ratio if all tenants shared one cache."""
 
 
-async def check_route(first: Send, second: Send, num_words: int, num_rounds: int) -> Result:
+async def check_route(
+    probe: Probe, first: Send, second: Send, num_words: int, num_rounds: int
+) -> Result:
     rounds = []
     try:
         # The first request to an engine is slow for reasons other than its cache.
-        await first(fresh_prompt(_CONTROL_WORDS))
+        await first(probe, fresh_prompt(_CONTROL_WORDS))
     except ProbeError as error:
-        return Result("not served" if error.status in _NOT_SERVED else "error", str(error))
+        return Result("not served" if error.status in probe.not_served else "error", str(error))
     try:
         for _ in range(num_rounds):
             prompt, other = fresh_prompt(num_words), fresh_prompt(_CONTROL_WORDS)
             steps = [(first, prompt), (first, prompt), (second, prompt), (second, other)]
-            rounds.append(Round(*[await send(text) for send, text in steps]))
+            rounds.append(Round(*[await send(probe, text) for send, text in steps]))
     except ProbeError as error:
         return Result("error", str(error))
     return _summarise(rounds)

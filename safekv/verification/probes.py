@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from typing import Any
 
 _WORDS = "the a of to and in on for with from order parcel price week store item note list".split()  # noqa: SIM905
+_NO_ROUTE = (404, 405, 501)
 
 
 @dataclass(frozen=True, slots=True)
 class Probe:
     path: str
     body: Callable[[str], dict[str, Any]]
+    not_served: tuple[int, ...] = _NO_ROUTE
+    """The statuses with which a deployment says that it has no such way in."""
 
 
 def _chat(text: str) -> dict[str, Any]:
@@ -31,7 +34,8 @@ def _tool_turn(text: str) -> dict[str, Any]:
 
 PROBES = {
     "chat": Probe("/v1/chat/completions", _chat),
-    "tool-turn": Probe("/v1/chat/completions", _tool_turn),
+    # An engine or a chat template that knows no tools refuses the messages, not the route.
+    "tool-turn": Probe("/v1/chat/completions", _tool_turn, (*_NO_ROUTE, 400, 422)),
     "completions": Probe("/v1/completions", lambda text: {"prompt": text, "max_tokens": 1}),
     "responses": Probe(
         "/v1/responses", lambda text: {"input": text, "max_output_tokens": 1, "store": False}

@@ -118,6 +118,19 @@ async def test_metrics_stand_in_for_counts_in_replies(verify, engine):
     assert await verify(PrefixCache(noise=5), *metrics) == (1, dict.fromkeys(PROBES, "error"))
 
 
+@pytest.mark.parametrize(
+    ("refused", "status", "outcomes"),
+    [("tool_calls", 0, {"tool-turn": "not served"}), ('"prompt"', 1, {"completions": "error"})],
+)
+async def test_only_a_tool_turn_may_be_refused(verify, refused, status, outcomes):
+    cache = PrefixCache()
+
+    async def answer(request):
+        return web.Response(status=400) if refused in await request.text() else await cache(request)
+
+    assert await verify(answer) == (status, everywhere("passed", **outcomes))
+
+
 async def test_checking_nothing_is_no_pass(verify):
     async def serves_nothing(request):
         return web.Response(status=404)
