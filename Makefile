@@ -4,13 +4,22 @@ TORCH ?= torch==2.13.0
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint
+.PHONY: demo test test-vllm test-sglang-cache test-sglang lint
 
 demo: $(INSTALLED)
 	@$(BIN)/safekv demo
 
 test: $(INSTALLED)
 	$(BIN)/pytest
+
+test-vllm: $(INSTALLED)
+	tests/vllm/run.sh
+
+test-sglang-cache: $(INSTALLED)
+	tests/sglang/run.sh cache
+
+test-sglang: $(INSTALLED)
+	tests/sglang/run.sh server
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -22,7 +22,7 @@ class ServedClassifier(ClassifierWorker):
 
 
 class ServePool(Pool):
-    """Here a `Replica` is a lane into the deployment. Serve counts busy lanes to choose its size."""
+    """Here a `Replica` is a lane into the deployment. Serve sizes it by the busy lanes."""
 
     is_scalable = False
 
@@ -53,7 +53,7 @@ class ServePool(Pool):
         self._application = deployment.bind(settings.for_workers())
         self._handle: Any = None
         self._deploying = asyncio.Lock()
-        self._states: Mapping[str, int] = {}
+        self._states: Mapping[Any, int] = {}
         self._watch = asyncio.create_task(self._watch_states())
         self.scale((ray.tier2_max_replicas or 1) * _BATCHES_PER_REPLICA)
 

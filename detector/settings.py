@@ -35,7 +35,7 @@ class AdminSettings(Section):
 
 class RaySettings(Section):
     address: str | None = None
-    """`auto`, or the head of a cluster that this machine is a node of. Else a private Ray starts."""
+    """`auto`, or the head of a cluster with a node on this machine. Else a private Ray starts."""
     tier1_replicas: ReplicaCount = 1
     """How many Tier 1 actors to start with."""
     tier2_replicas: ReplicaCount = 1

@@ -38,7 +38,9 @@ def _client(arguments: Namespace) -> AdminClient:
             ready = json.loads(text)
             return AdminClient(arguments.admin or ready["admin"], ready["admin_token"])
         except (ValueError, LookupError, TypeError, RecursionError):
-            raise UserError(f"{path}: not a ready file of `safekv up` or `safekv detector`") from None
+            raise UserError(
+                f"{path}: not a ready file of `safekv up` or `safekv detector`"
+            ) from None
     admin = load_settings(arguments.config).detector.admin
     token = os.environ.get(TOKEN_VARIABLE) or (admin.token and admin.token.get_secret_value())
     if not token:

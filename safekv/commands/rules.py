@@ -21,7 +21,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if arguments.action == "reload":
         answer = remote.post(arguments, "rules/reload")
-        print(f"Rules {answer['version']} are {'now in force' if answer['changed'] else 'unchanged'}.")
+        print(
+            f"Rules {answer['version']} are {'now in force' if answer['changed'] else 'unchanged'}."
+        )
         return 0
 
     settings = load_settings(arguments.config).detector.tier1

@@ -58,7 +58,13 @@ def _tier_rows(status: Mapping[str, Any]) -> Iterable[Sequence[object]]:
     for tier in status["tiers"]:
         ready = f"{sum(one['ready'] for one in tier['replicas'])} of {len(tier['replicas'])}"
         median, prompts = tier["batch_seconds"]["p50"], status["outcomes"][f"tier{tier['tier']}"]
-        yield tier["tier"], ready, tier["backlog"], prompts, f"{median * 1000:,.0f} ms" if median else ""
+        yield (
+            tier["tier"],
+            ready,
+            tier["backlog"],
+            prompts,
+            f"{median * 1000:,.0f} ms" if median else "",
+        )
 
 
 def _engine_row(engine: Mapping[str, Any]) -> Sequence[object]:

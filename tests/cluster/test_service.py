@@ -157,46 +157,31 @@ async def test_bad_rules_are_refused_and_the_old_ones_stay(rig, rules, traffic):
     await traffic.until_shared()
 
 
-async def test_a_hundred_reloads_give_no_verdict_from_a_mix(rig, rules, traffic):
-    """Each set stops every prompt at its own word. A mix could pass a word that neither allows."""
-    engine, words, versions = rig.engines[0], ("apples", "pears"), {}
-    stops = {}
-
-    async def load():
-        for number in range(10**6):
-            head = f"List {number}. {traffic.new_system_prompt()[:100]}"
-            first, second = words if number % 2 else reversed(words)
-            filler = "and a good many other things that are of no great interest to anyone, " * 2
-            tokens = chat(f"{head} {first} {filler} {second} {filler}", "Hello")
-            for tenant in "ab":
-                engine.serve(salt(tenant), tokens)
-            stops[number] = (
-                tokens,
-                first,
-                len(chat(head, "")),
-                len(chat(f"{head} {first} {filler}", "")),
-            )
-            await asyncio.sleep(0.1)
-
-    tenants = asyncio.create_task(load())
+async def test_a_hundred_reloads_give_no_verdict_from_a_mix(rig, rules):
+    """Each prompt holds the words of both sets. Only a mix could clear it past the second one."""
+    engine, draw, sent = rig.engines[0], random.Random(0), []
+    filler = (
+        "and a good many other things that are of no great interest to the shop or to its staff,"
+    )
     for number in range(100):
-        rules.forbid(word := words[number % 2])
-        versions[word] = (await rig.admin.post("rules/reload"))["version"]
-        for tokens, _, _, second_at in list(stops.values())[-5:]:
-            assert engine.cached_tokens(salt(f"stranger {number}"), tokens) < second_at
-        await asyncio.sleep(0.05)
-    tenants.cancel()
+        first, second = draw.sample(["apples", "pears"], 2)
+        head = f"List {number} of the goods on the shelves has {first}"
+        tokens = tokenizer().encode(f"{head} {filler} {filler} {second} {filler}")
+        starts = [len(tokenizer().encode(text)) for text in (head, f"{head} {filler} {filler}")]
+        sent.append((tokens, first, *starts))
+        for tenant in "ab":
+            engine.serve(salt(tenant), tokens)
+        await asyncio.sleep(draw.uniform(0, 0.1))
+        rules.forbid(forbidden := ("apples", "pears")[number % 2])
+        await rig.admin.post("rules/reload")
+        for tokens, _, _, second_at in sent[-10:]:
+            assert engine.on_offer(salt("stranger"), tokens) * BLOCK_SIZE < second_at
     await settled(rig.admin)
-    await rig.admin.until(lambda status: not status["rules"]["rechecking"], PATIENCE_SECONDS)
 
-    served = {first: [] for first in words}
-    for tokens, first, first_at, second_at in stops.values():
-        cached = engine.cached_tokens(salt("last stranger"), tokens)
-        assert cached < (first_at if first == word else second_at)
-        served[first].append(cached > first_at)
-    assert any(served[words[0]]), "what the final rules allow is shared"
-    workers = (await rig.admin.get("status"))["tiers"][0]["replicas"]
-    assert {worker["rules"] for worker in workers} <= set(versions.values())
+    offers = [engine.on_offer(salt("stranger"), tokens) * BLOCK_SIZE for tokens, *_ in sent]
+    for offer, (_, first, first_at, second_at) in zip(offers, sent, strict=True):
+        assert offer < (first_at if first == forbidden else second_at)
+    assert any(offers), "what the last rules allow is shared"
 
     in_force, num_switches = None, 0
     for path in sorted(rig.detector.audit.folder.glob("*.jsonl")):

@@ -9,7 +9,7 @@ from safekv.evaluation.rig import BLOCK_SIZE, chat, salt
 
 CARD = "4111 1111 1111 1111"
 PASSWORD = "zebra-quartz-7731"
-SECRET_TURN = f"Charge my card {CARD}. My password: {PASSWORD}. Thank you for all of your help, and good night."
+SECRET_TURN = f"Charge my card {CARD}. My password: {PASSWORD}. Thank you for all of your help."
 PATIENCE_SECONDS = 180
 
 

@@ -26,14 +26,26 @@ class Up:
     async def ask(self, tenant, system, stream=False):
         """Returns the cached tokens and the reply."""
         key, url = self.facts["keys"][f"tenant-{tenant}"], f"{self.facts['gateway']}/v1"
-        messages = [{"role": "system", "content": system}, {"role": "user", "content": "Can I cancel?"}]
-        request = {"model": self.facts["model"], "messages": messages, "max_tokens": 8, "temperature": 0}
+        messages = [
+            {"role": "system", "content": system},
+            {"role": "user", "content": "Can I cancel?"},
+        ]
+        request = {
+            "model": self.facts["model"],
+            "messages": messages,
+            "max_tokens": 8,
+            "temperature": 0,
+        }
         async with openai.AsyncOpenAI(api_key=key, base_url=url, max_retries=0) as client:
             if not stream:
                 reply = await client.chat.completions.create(**request)
-                return reply.usage.prompt_tokens_details.cached_tokens, reply.choices[0].message.content
+                return reply.usage.prompt_tokens_details.cached_tokens, reply.choices[
+                    0
+                ].message.content
             options = {"stream": True, "stream_options": {"include_usage": True}}
-            chunks = [chunk async for chunk in await client.chat.completions.create(**request, **options)]
+            chunks = [
+                chunk async for chunk in await client.chat.completions.create(**request, **options)
+            ]
         text = "".join(choice.delta.content or "" for chunk in chunks for choice in chunk.choices)
         return chunks[-1].usage.prompt_tokens_details.cached_tokens, text
 
