@@ -24,7 +24,8 @@ class _Formatter(logging.Formatter):
         self._as_json = as_json
 
     def format(self, record: logging.LogRecord) -> str:
-        fields = {key: value for key, value in vars(record).items() if key not in _STANDARD_FIELDS}
+        added = (key for key in vars(record) if key not in _STANDARD_FIELDS and key[0] != "_")
+        fields = {key: getattr(record, key) for key in added}
         if record.exc_info and record.exc_info[0]:
             # Its type and place, without its text, which may quote a prompt or a key.
             frames = traceback.extract_tb(record.exc_info[2])

@@ -1,4 +1,4 @@
-"""The one settings file. configs/safekv.yaml shows every key."""
+"""The one settings file. docs/settings.md lists its keys."""
 
 import os
 import re

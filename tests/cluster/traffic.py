@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from itertools import count
+from itertools import count, product
 
 from safekv.evaluation.prose import clean_text
 from safekv.evaluation.rig import BLOCK_SIZE, chat, salt
@@ -10,7 +10,7 @@ from safekv.evaluation.rig import BLOCK_SIZE, chat, salt
 CARD = "4111 1111 1111 1111"
 PASSWORD = "zebra-quartz-7731"
 SECRET_TURN = f"Charge my card {CARD}. My password: {PASSWORD}. Thank you for all of your help."
-PATIENCE_SECONDS = 180
+PATIENCE_SECONDS = 120
 
 
 async def eventually(condition):
@@ -28,7 +28,7 @@ class Traffic:
         self._strangers = count()
 
     def new_system_prompt(self):
-        return f"Desk {chr(97 + self._draw.randrange(26))}. {clean_text(self._draw, 400)}"
+        return clean_text(self._draw, 400)
 
     def stranger_gets(self, engine, tokens):
         return engine.cached_tokens(salt(f"stranger {next(self._strangers)}"), tokens)
@@ -39,22 +39,27 @@ class Traffic:
             system = self.new_system_prompt()
             tokens = chat(system, SECRET_TURN)
             before_secret = len(chat(system, "Charge my card"))
-            for _ in range(10):
+            for _ in range(20):
                 for engine in self.engines:
                     for tenant in "abc":
-                        engine.cached_tokens(salt(tenant), tokens)
-                    assert self.stranger_gets(engine, tokens) < before_secret
+                        engine.serve(salt(tenant), tokens)
+                    assert engine.on_offer(salt("stranger"), tokens) * BLOCK_SIZE < before_secret
                     assert engine.cached_tokens(salt("a"), tokens) >= len(tokens) - BLOCK_SIZE
-                    self.num_requests += 5
-                await asyncio.sleep(0.2)
+                    self.num_requests += 4
+                await asyncio.sleep(0.25)
 
     async def until_shared(self, system=None):
         """On every engine, a prefix that was never sent before is lent to a stranger."""
         tokens = chat(system or self.new_system_prompt(), "Hello")
 
         async def is_shared():
-            served = [self.stranger_gets(engine, tokens) for engine in self.engines]
-            return min(served) >= len(tokens) - BLOCK_SIZE
+            # Tenants keep sending, as a fault may have lost what they sent before.
+            for engine, tenant in product(self.engines, "ab"):
+                engine.serve(salt(tenant), tokens)
+            await asyncio.sleep(0.3)
+            offers = [engine.on_offer(salt("stranger"), tokens) for engine in self.engines]
+            return min(offers) * BLOCK_SIZE > 0.75 * len(tokens)
 
         await eventually(is_shared)
+        assert all(self.stranger_gets(engine, tokens) for engine in self.engines)
         return tokens

@@ -1,0 +1,76 @@
+import re
+from pathlib import Path
+
+import msgspec
+import pytest
+from pydantic import BaseModel
+
+from safekv.cli import COMMANDS, main
+from safekv.settings import Settings, load_settings
+from serving_hooks.settings import HookSettings
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+MANUAL = "\n".join(page.read_text() for page in PAGES)
+
+
+def test_the_example_holds_the_defaults():
+    assert load_settings(ROOT / "configs/safekv.yaml").model_dump() == Settings().model_dump()
+
+
+def test_secrets_come_from_the_environment(tmp_path, monkeypatch):
+    monkeypatch.setenv("TOKEN", "a token of some length\n")
+    (path := tmp_path / "safekv.yaml").write_bytes(
+        b"\xef\xbb\xbfDetector:\r\n\r\n  Mode: Shadow\r\n  admin:\r\n    token: ${TOKEN}\r\n"
+    )
+    detector = load_settings(path).detector
+    assert (detector.mode, detector.admin.token.get_secret_value()) == (
+        "shadow",
+        "a token of some length",
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("detector:\n  min_tenant: 2", ":2: detector.min_tenant: unknown key; did you mean"),
+        ("detector:\n\n  min_tenants: 0", ":3: detector.min_tenants: should be greater"),
+        ("detector:\n  listen: tcp://0.0.0.0:5570", "in the clear"),
+        ("detector:\n  admin:\n    host: 0.0.0.0", ":2: detector.admin: `token` is required"),
+        ("detector:\n  link_secret: hunter2", ":2: detector.link_secret"),
+        ("detector:\n  link_secret: ${NOT_SET}", ":2: detector.link_secret: the environment"),
+        ("version: 2", ":1: version"),
+    ],
+)
+def test_a_mistake_is_named_and_nothing_starts(tmp_path, capsys, text, message):
+    (path := tmp_path / "safekv.yaml").write_text(text)
+    assert main(["up", "--config", str(path)]) == 2
+    error = capsys.readouterr().err
+    assert message in error and "hunter2" not in error
+
+
+def keys_of(section):
+    for name, value in section:
+        yield from keys_of(value) if isinstance(value, BaseModel) else [name]
+
+
+def test_every_setting_and_command_is_in_the_manual():
+    variables = [f"SAFEKV_{field.name.upper()}" for field in msgspec.structs.fields(HookSettings)]
+    keys = [key for key in [*keys_of(Settings()), *variables] if f"{key}`" not in MANUAL]
+    assert keys + [name for name in COMMANDS if f"safekv {name}" not in MANUAL] == []
+
+
+def test_every_link_in_the_manual_leads_somewhere():
+    links = (
+        (page, link)
+        for page in PAGES
+        for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())
+    )
+    assert [link for page, link in links if not (page.parent / link).exists()] == []
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_command_has_help(command, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main([command, "--help"])
+    assert f"usage: safekv {command}" in capsys.readouterr().out
