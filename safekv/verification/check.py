@@ -24,7 +24,7 @@ _REASONS: dict[Outcome, str] = {
     "never hits": "a tenant did not hit its own prompt, so a miss proves nothing. Prefix caching is"
     " off, the salt changes between requests, or requests reach different engines",
     "no counter": "the replies do not count cached tokens. Start vLLM with"
-    " --enable-prompt-tokens-details, or give --metrics",
+    " --enable-prompt-tokens-details or SGLang with --enable-cache-report, or give --metrics",
 }
 
 

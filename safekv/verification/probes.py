@@ -7,6 +7,8 @@ from typing import Any
 
 _WORDS = "the a of to and in on for with from order parcel price week store item note list".split()  # noqa: SIM905
 _NO_ROUTE = (404, 405, 501)
+_NO_ROUTE_OR_ABILITY = (*_NO_ROUTE, 400, 422)
+"""A model that takes no tools, or makes no embeddings, may be behind a route that exists."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,14 +36,13 @@ def _tool_turn(text: str) -> dict[str, Any]:
 
 PROBES = {
     "chat": Probe("/v1/chat/completions", _chat),
-    # An engine or a chat template that knows no tools refuses the messages, not the route.
-    "tool-turn": Probe("/v1/chat/completions", _tool_turn, (*_NO_ROUTE, 400, 422)),
+    "tool-turn": Probe("/v1/chat/completions", _tool_turn, _NO_ROUTE_OR_ABILITY),
     "completions": Probe("/v1/completions", lambda text: {"prompt": text, "max_tokens": 1}),
     "responses": Probe(
         "/v1/responses", lambda text: {"input": text, "max_output_tokens": 1, "store": False}
     ),
     "messages": Probe("/v1/messages", _chat),
-    "embeddings": Probe("/v1/embeddings", lambda text: {"input": text}),
+    "embeddings": Probe("/v1/embeddings", lambda text: {"input": text}, _NO_ROUTE_OR_ABILITY),
 }
 
 

@@ -122,13 +122,24 @@ async def test_metrics_stand_in_for_counts_in_replies(verify, engine):
     ("refused", "status", "outcomes"),
     [("tool_calls", 0, {"tool-turn": "not served"}), ('"prompt"', 1, {"completions": "error"})],
 )
-async def test_only_a_tool_turn_may_be_refused(verify, refused, status, outcomes):
+async def test_a_refused_tool_turn_is_excused_and_a_refused_prompt_is_not(
+    verify, refused, status, outcomes
+):
     cache = PrefixCache()
 
     async def answer(request):
         return web.Response(status=400) if refused in await request.text() else await cache(request)
 
     assert await verify(answer) == (status, everywhere("passed", **outcomes))
+
+
+async def test_a_model_that_makes_no_embeddings_is_excused(verify, engine):
+    cache = PrefixCache()
+
+    async def answer(request):
+        return web.Response(status=400) if "embeddings" in request.path else await cache(request)
+
+    assert await verify(answer, "--metrics", f"{engine.url}/metrics") == (0, everywhere("passed"))
 
 
 async def test_checking_nothing_is_no_pass(verify):
