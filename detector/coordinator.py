@@ -114,14 +114,15 @@ class Coordinator:
     def _greet(self, peer: bytes, hello: wire.Hello) -> None:
         known = self.engines.by_boot.get(hello.boot)
         before = known.hello.counters if known else {}
+        has_lost_loans = known and known.has_lost_loans(hello)
         if (engine := self.engines.greet(peer, hello)) is None:
             self.tally.events["unexpected_reports"] += 1
             return
         if known is None:
             logger.info("An engine connected", extra={"engine": hello.name})
         self.tally.note_served(before, hello.counters)
-        if hello.counters.get("dropped_loans", 0) > before.get("dropped_loans", 0):
-            self._record("gap", cause="an engine dropped counts of loans")
+        if has_lost_loans:
+            self._record("gap", cause="an engine's counts of loans were lost")
         if hello.switched_to and not self._was_switched_here:
             self._chosen_mode = self._chosen_mode.or_stricter(hello.switched_to)
             self._is_switched = True
@@ -184,6 +185,7 @@ class Coordinator:
         )
 
     def _count_loans(self, engine: Engine, reuse: wire.Reuse) -> None:
+        engine.num_reuse_reports += 1
         for loan, count in reuse.counts:
             self.oversight.safeguard.count(loan.digest, loan.borrower, count)
             self._record(

@@ -1,6 +1,7 @@
 """The engines that are connected, and the numbered orders that go to each."""
 
 import secrets
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -26,6 +27,13 @@ class Engine:
     """The time, on its clock, of the last hello for which its lease was extended."""
     stream: str = field(default_factory=lambda: secrets.token_hex(8))
     sequence: int = 0
+    num_reuse_reports: int = 0
+    """Since its last hello."""
+
+    def has_lost_loans(self, hello: wire.Hello) -> bool:
+        """Whether it made loans, before this next hello, of which no count arrived."""
+        growth = Counter(hello.counters) - Counter(self.hello.counters)
+        return growth["dropped_loans"] > 0 or growth["reuse_reports"] > self.num_reuse_reports
 
 
 class Engines:
@@ -44,6 +52,7 @@ class Engines:
             return None
         if known and hello.epoch == known.hello.epoch:
             known.peer, known.hello, known.heard_at = peer, hello, self._clock()
+            known.num_reuse_reports = 0
         else:
             self.by_boot[hello.boot] = Engine(peer, hello, self._clock())
         return self.by_boot[hello.boot]

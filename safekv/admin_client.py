@@ -27,7 +27,7 @@ class AdminClient:
         """The first status of which `holds` is true. Raises `TimeoutError`."""
         async with asyncio.timeout(seconds):
             while not holds(status := await self.get("status")):  # noqa: ASYNC110
-                await asyncio.sleep(0.05)
+                await asyncio.sleep(0.1)
         return status
 
     async def _call(self, method: str, route: str, body: object) -> Any:

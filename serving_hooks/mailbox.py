@@ -80,6 +80,8 @@ class Mailbox:
     def take_loans(self) -> list[tuple[Loan, int]]:
         with self._lock:
             loans, self._loans = self._loans, Counter()
+            # The next hello carries this count, from which the detector can tell a lost report.
+            self.counters["reuse_reports"] += bool(loans)
         return list(loans.items())
 
     def deliver(self, order: AnyOrder, num_bytes: int) -> bool:

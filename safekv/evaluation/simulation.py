@@ -80,9 +80,9 @@ class Simulation:
                 self.to_engine(order)
 
     def reports(self, engine: ModellessEngine) -> list[wire.Report]:
-        mailbox = engine.hook.mailbox
+        hello, mailbox = engine.hook.hello(), engine.hook.mailbox
         reuse = [wire.Reuse(mailbox.boot, loans)] if (loans := mailbox.take_loans()) else []
-        return [engine.hook.hello(), *reuse, *iter(mailbox.take_publish, None)]
+        return [hello, *reuse, *iter(mailbox.take_publish, None)]
 
     def take_orders(self) -> list[wire.Order]:
         return [order for _, order in self.coordinator.take_orders()]

@@ -228,3 +228,31 @@ def test_a_vocabulary_that_is_not_the_engines_own_is_refused():
     world.to_detector(wire.Pieces(hello.boot, [b"harmless"] * 256))
     assert [type(order) for order in world.take_orders()] == [wire.AskPieces]
     assert world.coordinator.tally.events["unexpected_reports"] == 1
+
+
+def test_each_loan_is_on_record_and_a_lost_count_is_marked(world):
+    world.run()
+    [loan] = [record for record in world.records if record["kind"] == "loan"]
+    assert (loan["borrower"], loan["blocks"], loan["count"]) == (account("control"), BLOCKS, 1)
+    assert loan["lender"] in map(account, "abc")
+    assert "gap" not in [record["kind"] for record in world.records]
+
+    world.send("d", TEXT)
+    world.engines[0].hook.mailbox.take_loans()
+    world.run()
+    assert [record["kind"] for record in world.records].count("gap") == 1
+
+
+def test_the_audit_budget_is_spent_exactly_and_mostly_where_most_is_at_risk():
+    world = World(second_looks_per_minute=2, hold_seconds=86400)
+    world.share(TEXT * 20, "abc")
+    world.share("a short prefix of little value", "xyz")
+    looks = []
+    for _ in range(50):
+        world.now += 60
+        world.coordinator.tick()
+        looks += [prompt.account for prompt in world.casework.second_looks]
+        world.run()
+    assert len(looks) == world.coordinator.tally.events["second_looks"] == 100
+    assert set(looks) <= set(map(account, "abc"))
+    assert world.send("d", TEXT) == BLOCKS

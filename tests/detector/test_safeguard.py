@@ -1,3 +1,5 @@
+import pytest
+
 from tests.detector.world import BLOCK, World, account
 
 TEXT = "a text that the tiers cleared, rightly or not."
@@ -61,3 +63,18 @@ def test_the_safeguard_can_be_turned_off():
     world.share(TEXT, "ab")
     windows_pass(world, 5, *["prober"] * 30)
     assert world.send("prober", TEXT) == BLOCKS
+
+
+@pytest.mark.parametrize(("num_honest", "is_past"), [(2, True), (3, False)])
+def test_past_the_tipping_point_all_sharing_can_be_made_to_stop(num_honest, is_past):
+    world, other = World(isolate_past_tipping_point=True), "another prefix, which no tenant probes."
+    honest = "abc"[:num_honest]
+    world.share(TEXT, honest)
+    world.share(other, honest)
+    windows_pass(world, 3, *["prober"] * 30)
+    assert world.coordinator.oversight.is_past_tipping_point is is_past
+    assert world.send("d", other) == (0 if is_past else len(other) // BLOCK)
+    for _ in range(2):
+        world.run(world.settings.safeguard.cooldown_seconds)
+        world.share(other, honest)
+    assert world.send("e", other) == len(other) // BLOCK
