@@ -6,9 +6,12 @@ case: at the default of 2, one tenant's flood would never reach Tier 2.
 
 import asyncio
 import sys
+import tempfile
 import time
 from argparse import Namespace
+from collections.abc import Callable
 from itertools import count
+from pathlib import Path
 from random import Random
 from statistics import median
 from typing import Any
@@ -26,6 +29,7 @@ FLOOD_FACTOR = 10
 HELD_BYTES = 16 * 2**20
 _PROMPTS_PER_ROUND = 40
 _NUM_WANTERS = 3
+_KEYWORDS = ("teapots", "candles", "curtains", "mirrors", "baskets")
 
 
 def measure(arguments: Namespace) -> dict[str, Any]:
@@ -39,12 +43,22 @@ def measure(arguments: Namespace) -> dict[str, Any]:
 
 async def _measure_live(quick: bool) -> dict[str, Any]:
     _say("Starting the detector")
-    async with running_rig(min_tenants=1, max_held_bytes=HELD_BYTES) as rig:
-        await rig.add_engine()
-        bench = _Bench(rig)
-        efficiency = await bench.efficiency(num_rounds=3 if quick else 8)
-        flood = await bench.flood(efficiency["prompts_per_second"], num_trials=15 if quick else 40)
-    return efficiency | flood | {"gates": efficiency["gates"] | flood["gates"]}
+    with tempfile.NamedTemporaryFile(suffix=".yaml") as file:
+        _forbid(rules := Path(file.name), "nothing-yet")
+        settings = {"min_tenants": 1, "max_held_bytes": HELD_BYTES, "tier1": {"files": [rules]}}
+        async with running_rig(**settings) as rig:
+            await rig.add_engine()
+            bench = _Bench(rig)
+            _say("Adding keywords while serving")
+            delays = [await bench.demotion_seconds(rules, word) for word in _KEYWORDS]
+            efficiency = await bench.efficiency(num_rounds=3 if quick else 8)
+            flood = await bench.flood(efficiency["prompts_per_second"], 15 if quick else 40)
+    gates = efficiency["gates"] | flood["gates"]
+    return efficiency | flood | {"slowest_keyword_seconds": max(delays), "gates": gates}
+
+
+def _forbid(rules: Path, word: str) -> None:
+    rules.write_text(f"version: 1\nrules:\n  - id: added\n    keywords: [{word}]\n")
 
 
 class _Bench:
@@ -53,6 +67,16 @@ class _Bench:
         self._engine = rig.engines[0]
         self._draw = Random(0)
         self._numbers = count()
+
+    async def demotion_seconds(self, rules: Path, word: str) -> float:
+        """From saving a rule file with a new keyword until the engine stops lending its block."""
+        tokens = chat(f"The shop sells {word}. {clean_text(self._draw, 500)}", "Hello")
+        self._engine.serve(salt("owner"), tokens)
+        await self._until(lambda: self._engine.on_offer(salt("stranger"), tokens) > 0)
+        started_at = time.monotonic()
+        _forbid(rules, word)
+        await self._until(lambda: self._engine.on_offer(salt("stranger"), tokens) == 0)
+        return time.monotonic() - started_at
 
     async def efficiency(self, num_rounds: int) -> dict[str, Any]:
         """Both sides judge the same prompts, in alternate rounds. The first round warms them up."""
@@ -135,10 +159,15 @@ class _Bench:
         started_at = time.monotonic()
         for _ in range(_NUM_WANTERS):
             self._engine.serve(salt(f"tenant {next(self._numbers)}"), tokens)
-        async with asyncio.timeout(60):
-            while self._engine.on_offer(salt("stranger"), tokens) < 3:  # noqa: ASYNC110
-                await asyncio.sleep(0.01)
+        # Two blocks may be an opening that an earlier prompt had too.
+        await self._until(lambda: self._engine.on_offer(salt("stranger"), tokens) > 2)
         return time.monotonic() - started_at
+
+    @staticmethod
+    async def _until(holds: Callable[[], bool]) -> None:
+        async with asyncio.timeout(60):
+            while not holds():  # noqa: ASYNC110
+                await asyncio.sleep(0.01)
 
     def _is_lent(self, tokens: list[int]) -> bool:
         return self._engine.on_offer(salt("stranger"), tokens) == len(tokens) // BLOCK_SIZE
