@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from detector.settings import DetectorSettings
 from serving_hooks.embedded.settings import EmbeddedSettings
@@ -32,7 +32,20 @@ def load_settings(path: Path | None) -> Settings:
         return Settings()
     file = YamlFile.read(path)
     file.content.update(_expand(file, file.content, ()))
-    return file.validate(Settings)
+    settings = file.validate(Settings)
+    for keys in file.lines:
+        # `mode:` with its value lost must not quietly mean `live`. An empty section is harmless.
+        if _find(file.content, keys) is None and not isinstance(
+            _find(settings, keys), BaseModel | tuple
+        ):
+            raise file.error(keys, "has no value; give it one, or remove the line")
+    return settings
+
+
+def _find(tree: Any, keys: KeyPath) -> Any:
+    for key in keys:
+        tree = tree[key] if isinstance(key, int) else dict(tree).get(key)
+    return tree
 
 
 def _expand(file: YamlFile, value: Any, keys: KeyPath) -> Any:

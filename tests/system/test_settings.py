@@ -39,6 +39,7 @@ def test_secrets_come_from_the_environment(tmp_path, monkeypatch):
         ("detector:\n  admin:\n    host: 0.0.0.0", ":2: detector.admin: `token` is required"),
         ("detector:\n  link_secret: hunter2", ":2: detector.link_secret"),
         ("detector:\n  link_secret: ${NOT_SET}", ":2: detector.link_secret: the environment"),
+        ("gateway:\ndetector:\n  mode:", ":3: detector.mode: has no value"),
         ("version: 2", ":1: version"),
     ],
 )
