@@ -4,6 +4,7 @@ import logging
 import threading
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -64,10 +65,12 @@ class Engine:
         except ValueError:
             self.hook.close()
             raise
-        self._is_warm = threading.Event()
+        self._warmed: Future[None] = Future()
         self._thread = threading.Thread(target=self._run, name="safekv-engine", daemon=True)
         self._thread.start()
-        self._is_warm.wait()
+        if error := self._warmed.exception():
+            self.close()
+            raise ValueError(f"{model.name} fails as it warms up: {error}") from error
 
     @property
     def is_running(self) -> bool:
@@ -110,8 +113,10 @@ class Engine:
     def _run(self) -> None:
         try:
             self._warm_up()
-        finally:
-            self._is_warm.set()
+        except Exception as error:
+            self._warmed.set_exception(error)
+            return
+        self._warmed.set_result(None)
         while self._jobs or not self._is_closed:
             with self._changed:
                 self._changed.wait_for(lambda: self._jobs or self._is_closed, _IDLE_SECONDS)

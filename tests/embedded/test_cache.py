@@ -302,3 +302,15 @@ def test_a_duplicate_goes_first_and_its_tail_stays():
     rig.ask("C", "new")
     assert [rig.held(tenant) for tenant in "ABC"] == [4, 1, 6]
     assert rig.ask("B", "abcdX", "A", 4) == 5
+
+
+def test_a_duplicate_stays_if_its_twin_is_in_a_slower_tier():
+    rig = Rig(4, 99)
+    rig.now = float("-inf")  # Nobody has a reserve.
+    rig.ask("A", "abc")
+    rig.ask("B", "abcX")
+    rig.lent.update(keys_of("A", "abc"))
+    rig.cache.note_twins(zip(keys_of("B", "abc"), keys_of("A", "abc"), strict=True))
+    rig.ask("C", "n")
+    assert rig.shelves[1].keys >= set(keys_of("A", "abc"))
+    assert rig.held("B") == 4

@@ -5,6 +5,7 @@ import torch
 import transformers
 from pydantic import ValidationError
 
+from serving_hooks.embedded import engine
 from serving_hooks.embedded.model import CausalModel
 from serving_hooks.embedded.settings import CacheSettings, EmbeddedSettings
 from serving_hooks.embedded.shelves import DiskShelf
@@ -96,6 +97,17 @@ def test_the_disk_tier_is_off_by_default_and_needs_a_usable_folder(tiered, tmp_p
         tiered.engine.model.make_shelves(
             CacheSettings(disk_bytes="1GiB", disk_folder=tmp_path / "file")
         )
+
+
+def test_a_model_that_fails_its_warm_up_is_refused_and_leaves_no_folder(
+    tiered, serve, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(engine, "CausalModel", lambda settings: tiered.engine.model)
+    monkeypatch.setattr(tiered.engine.model, "resume", None)
+    cache = {"disk_bytes": "1GiB", "disk_folder": tmp_path}
+    with pytest.raises(ValueError, match="warms up"), serve(cache=cache):
+        pass
+    assert not any(tmp_path.iterdir())
 
 
 SMALL = {"num_hidden_layers": 2, "hidden_size": 32, "num_attention_heads": 4}
