@@ -62,7 +62,12 @@ class Admin:
         self._pipeline = pipeline
         self._reloader = reloader
         self._audit = audit
-        self._token = token.encode()
+        self._tokens = [token.encode()]
+        reader = coordinator.settings.admin.read_token
+        self._read_tokens = [
+            *self._tokens,
+            *([reader.get_secret_value().encode()] if reader else []),
+        ]
         self._pseudonym_of = pseudonym_of
         self._metrics = metrics.registry(coordinator.tally, self._snapshot)
         self.app = web.Application(middlewares=[self._guard], client_max_size=MAX_BODY_BYTES)
@@ -86,8 +91,10 @@ class Admin:
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-        is_admin = hmac.compare_digest(token.strip().encode(errors="replace"), self._token)
-        if request.path not in self._open_paths and not (is_admin and scheme.lower() == "bearer"):
+        shown = token.strip().encode(errors="replace")
+        valid = self._read_tokens if request.method == "GET" else self._tokens
+        is_valid = any(hmac.compare_digest(shown, one) for one in valid)
+        if request.path not in self._open_paths and not (is_valid and scheme.lower() == "bearer"):
             raise _refusal(web.HTTPUnauthorized, "the admin token is missing or wrong")
         response = await handler(request)
         if request.method == "POST":

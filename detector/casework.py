@@ -63,9 +63,10 @@ class Casework:
             self._tally.events["shed_prompts"] += 1
             self._release(self._cases[prompt])
 
-    def expire(self) -> None:
+    def tick(self) -> None:
         for prompt in self.holdings.expired():
             self._release(self._cases[prompt])
+        self._tally.note_queued({self._cases[prompt] for prompt in self._ledger.demand.queue})
 
     def switch_rules(self, version: str) -> None:
         """Voters are scanned again at once, and other prompts if they are ever called."""

@@ -72,7 +72,7 @@ class Coordinator:
 
     def tick(self) -> None:
         """Call about once a second."""
-        self.casework.expire()
+        self.casework.tick()
         self.ledger.wake_rested()
         for boot in self.engines.drop_silent():
             self.ledger.forget_engine(boot)

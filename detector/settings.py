@@ -25,6 +25,8 @@ class AdminSettings(Section):
     """0 takes any free port."""
     token: Secret | None = None
     """Required beyond loopback. Without it, a random one is made at each start."""
+    read_token: Secret | None = None
+    """For Prometheus and for viewers of the dashboard. It can change nothing."""
 
     @model_validator(mode="after")
     def _is_guarded(self) -> Self:

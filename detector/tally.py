@@ -55,6 +55,7 @@ class Tally:
         self.promotion_seconds = Timings()
         self.periods = deque([Period(int(clock() // PERIOD_SECONDS))], maxlen=NUM_PERIODS)
         self._clock = clock
+        self._queued: set[Case] = set()
 
     def period(self) -> Period:
         number = int(self._clock() // PERIOD_SECONDS)
@@ -79,6 +80,15 @@ class Tally:
         self.verdicts[tier] += 1
         if case.outcome != "tier3":
             self._move(case, f"tier{tier}")
+
+    def note_queued(self, cases: set[Case]) -> None:
+        """These wait for Tier 2 now. A backlog must not pass for text that nobody wants."""
+        for case in self._queued - cases:
+            if case.outcome == "waiting":
+                self._move(case, "unwanted")
+        self._queued = {case for case in cases if case.outcome in ("unwanted", "waiting")}
+        for case in self._queued:
+            self._move(case, "waiting")
 
     def note_release(self, case: Case) -> None:
         if case.outcome == "waiting":

@@ -1,7 +1,7 @@
 """A queue in which no account can keep another waiting."""
 
 from bisect import bisect_left, insort
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from itertools import count
 from typing import Generic, TypeVar
 
@@ -21,6 +21,9 @@ class FairQueue(Generic[Item]):
 
     def __len__(self) -> int:
         return len(self._items)
+
+    def __iter__(self) -> Iterator[Item]:
+        return iter(self._places)
 
     def backlog(self) -> dict[str, int]:
         return {account: len(ranks) for account, ranks in self._ranks.items()}

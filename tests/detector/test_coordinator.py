@@ -256,3 +256,15 @@ def test_the_audit_budget_is_spent_exactly_and_mostly_where_most_is_at_risk():
     assert len(looks) == world.coordinator.tally.events["second_looks"] == 100
     assert set(looks) <= set(map(account, "abc"))
     assert world.send("d", TEXT) == BLOCKS
+
+
+def test_a_backlog_counts_as_waiting_and_not_as_unwanted():
+    world = World()
+    for tenant, text in (("a", TEXT), ("b", TEXT), ("c", "one tenant's text"), ("d", "card 4111")):
+        world.send(tenant, text)
+        world.exchange()
+        world.finish(*world.take_work(1)[0])
+    world.coordinator.tick()
+    assert +world.coordinator.tally.outcomes == {"waiting": 2, "unwanted": 1, "tier1": 1}
+    world.run()
+    assert +world.coordinator.tally.outcomes == {"tier2": 2, "unwanted": 1, "tier1": 1}

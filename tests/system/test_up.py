@@ -15,6 +15,7 @@ from safekv.story import SYSTEM_PROMPT, settled
 
 RULES = SYSTEM_PROMPT.split("\n\n")
 LEASE_SECONDS = 5
+READ_TOKEN = "a token that only reads"
 
 
 class Up:
@@ -58,7 +59,8 @@ class Up:
 @pytest.fixture(scope="module")
 def up(service, tmp_path_factory):
     config = tmp_path_factory.mktemp("up") / "safekv.yaml"
-    config.write_text(f"detector:\n  lease_seconds: {LEASE_SECONDS}\nengine:\n  threads: 1\n")
+    detector = {"lease_seconds": LEASE_SECONDS, "admin": {"read_token": READ_TOKEN}}
+    config.write_text(json.dumps({"detector": detector, "engine": {"threads": 1}}))
     with service("up", "--port", 0, "--config", config) as (process, ready, _):
         yield Up(process, ready)
 
@@ -117,6 +119,10 @@ def test_the_operators_commands(up, words, status, says):
 async def test_the_admin_api_needs_its_token(up):
     with pytest.raises(UserError, match="token"):
         await AdminClient(up.admin.url, up.facts["keys"]["tenant-a"]).get("status")
+    reader = AdminClient(up.admin.url, READ_TOKEN)
+    assert (await reader.get("status"))["ready"]
+    with pytest.raises(UserError, match="token"):
+        await reader.post("mode", mode="off")
 
 
 async def test_serving_outlives_the_detector_and_sharing_comes_back(up):

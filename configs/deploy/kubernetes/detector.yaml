@@ -47,6 +47,8 @@ spec:
               valueFrom: {secretKeyRef: {name: safekv, key: link-secret}}
             - name: ADMIN_TOKEN
               valueFrom: {secretKeyRef: {name: safekv, key: admin-token}}
+            - name: READ_TOKEN
+              valueFrom: {secretKeyRef: {name: safekv, key: read-token}}
             - name: AUDIT_KEY
               valueFrom: {secretKeyRef: {name: safekv, key: audit-key}}
             - name: ENGINE_KEY

@@ -4,6 +4,6 @@ scrape_configs:
   - job_name: safekv
     scrape_interval: 15s
     authorization:
-      credentials_file: safekv-admin-token
+      credentials_file: safekv-read-token
     static_configs:
       - targets: [safekv-detector.safekv:8081]

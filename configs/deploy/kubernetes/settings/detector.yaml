@@ -9,6 +9,7 @@ detector:
     host: 0.0.0.0
     port: 8081
     token: ${ADMIN_TOKEN}
+    read_token: ${READ_TOKEN}
   ray:
     address: safekv-ray-head-svc:6379
     tier1_replicas: 2
