@@ -33,6 +33,8 @@ class Passage:
     """Every window that could place a span before this offset is read, to its own end."""
     low: float
     """Scores under this are clear. It follows the load, so it travels with the text."""
+    spared: tuple[tuple[int, int], ...] = ()
+    """Spans that the operator calls public, from `RuleSet.allowed_spans`. They are not flagged."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,6 +20,12 @@ class Verdict:
     in_doubt: bool = False
     """The finding is a doubt of Tier 2 that nothing settled."""
 
+    @property
+    def reason(self) -> str | None:
+        if self.finding is None:
+            return None
+        return f"doubt:{self.finding.reason}" if self.in_doubt else self.finding.reason
+
 
 class Cascade:
     """Use it with `async with`, which calibrates Tier 3 and closes its connections."""
@@ -39,10 +45,17 @@ class Cascade:
     async def __aexit__(self, *_: object) -> None:
         await self.validator.close()
 
-    async def judge(self, texts: Sequence[str]) -> list[Verdict]:
+    async def judge(self, texts: Sequence[str], low: float | None = None) -> list[Verdict]:
+        """`low` stands in for the setting of that name."""
         matches = [self.rules.first_match(text) for text in texts]
         passages = [
-            Passage(text, 0, match.start if match else len(text), self._low)
+            Passage(
+                text,
+                0,
+                match.start if match else len(text),
+                low or self._low,
+                self.rules.allowed_spans(text),
+            )
             for text, match in zip(texts, matches, strict=True)
         ]
         readings = self.classifier.read(passages)

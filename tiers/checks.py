@@ -1,28 +1,106 @@
 """The checks that a rule can name: does this match hold a real value of its kind?"""
 
+import importlib
+import ipaddress
 import re
 from collections.abc import Callable
-from itertools import accumulate
+from functools import cache
+from itertools import accumulate, pairwise
+
+import phonenumbers
+from stdnum import luhn
+from stdnum.iso7064 import mod_97_10
+
+Check = Callable[[str], bool]
+
+_PHONE_REGIONS = ("GB", "DE", "FR", "IT", "CN", "AU", "IN", "JP")
+_RESOLVERS = {"1.1.1.1", "1.0.0.1", "8.8.8.8", "8.8.4.4", "9.9.9.9", "1.2.3.4"}
+_NOBODY = [
+    ipaddress.ip_network(network)
+    for network in (
+        *("0.0.0.0/8", "10.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "172.16.0.0/12"),
+        *("192.168.0.0/16", "224.0.0.0/3", "::/8", "fe80::/112", "ff00::/8"),
+    )
+]
+_PLACEHOLDER = re.compile(
+    r"^[$%]?[{<(\[]|^\$[A-Z_]+$|^%s|your|x{4}|\*{3}|\.{3}|example|placeholder|redacted|change.?me"
+    r"|^(?:pass(?:word)?|secret|token|pwd)$|^[a-z_.]+[(\[]|^(?:process\.env|os|self|config)\.",
+    re.IGNORECASE,
+)
 
 
-def _luhn(digits: str) -> bool:
-    doubled = (sum(divmod(2 * int(digit), 10)) for digit in digits[-2::-2])
-    return (sum(map(int, digits[::-2])) + sum(doubled)) % 10 == 0
+def _leads(value: str) -> list[str]:
+    """Any leading groups may be the value: an expiry date or another word often follows."""
+    return list(accumulate(re.findall(r"[0-9A-Za-z]+", value)))
 
 
 def _card(value: str) -> bool:
-    """Any leading groups may be the card: an expiry date or a security code often follows."""
-    leads = accumulate(re.findall(r"[0-9]+", value))
-    return any(13 <= len(digits) <= 19 and _luhn(digits) for digits in leads)
-
-
-def _iban(value: str) -> bool:
-    leads = accumulate(re.findall(r"[0-9A-Za-z]+", value))
+    leads = _leads(value)
     return any(
-        int("".join(str(int(char, 36)) for char in lead[4:] + lead[:4])) % 97 == 1
-        for lead in leads
-        if 15 <= len(lead) <= 34
+        13 <= len(lead) <= 19 and len(set(lead)) > 1 and luhn.is_valid(lead) for lead in leads
     )
 
 
-CHECKS: dict[str, Callable[[str], bool]] = {"card": _card, "iban": _iban}
+def _iban(value: str) -> bool:
+    leads = (lead for lead in _leads(value.upper()) if 15 <= len(lead) <= 34)
+    return any(
+        sum(map(str.isdigit, lead)) >= 8 and mod_97_10.is_valid(lead[4:] + lead[:4])
+        for lead in leads
+    )
+
+
+def _phone(value: str) -> bool:
+    """A number that one of the larger countries with a trunk zero could have given out."""
+    for region in _PHONE_REGIONS:
+        try:
+            if phonenumbers.is_valid_number(phonenumbers.parse(value, region)):
+                return True
+        except phonenumbers.NumberParseException:
+            continue
+    return False
+
+
+def _ip_address(value: str) -> bool:
+    """One that can point at a person: not loopback, a home network's or a public resolver's."""
+    try:
+        address = ipaddress.ip_address(value)
+    except ValueError:
+        return False
+    is_network = value.endswith((".0", "::"))
+    return not (is_network or value in _RESOLVERS or any(address in net for net in _NOBODY))
+
+
+def _secret(value: str) -> bool:
+    """Neither a placeholder, nor code that fetches a secret, nor a run through the alphabet."""
+    steps = sum(ord(second) - ord(first) == 1 for first, second in pairwise(value))
+    is_alphabet = len(value) >= 20 and steps > 0.8 * len(value)
+    return not (_PLACEHOLDER.search(value) or is_alphabet or len(set(value)) < 3)
+
+
+def _mixed(value: str) -> bool:
+    """A secret that cannot be a word or a variable's name."""
+    return _secret(value) and bool(re.search(r"[0-9]|[a-zA-Z][!@#$%^&*+]+[a-zA-Z]", value))
+
+
+_BUILT_IN: dict[str, Check] = {
+    "card": _card,
+    "iban": _iban,
+    "phone": _phone,
+    "ip_address": _ip_address,
+    "secret": _secret,
+    "mixed_secret": _mixed,
+}
+
+
+@cache
+def find_check(name: str) -> Check:
+    """One of ours, or a module of python-stdnum, such as `luhn` or `es.dni`."""
+    if name in _BUILT_IN:
+        return _BUILT_IN[name]
+    try:
+        if re.fullmatch(r"\w+(\.\w+)?", name):
+            check: Check = importlib.import_module(f"stdnum.{name}").is_valid
+            return check
+    except (ImportError, AttributeError):
+        pass
+    raise ValueError(f"should be {', '.join(_BUILT_IN)} or a module of python-stdnum, like es.dni")

@@ -36,16 +36,26 @@ class RuleSettings(Section):
 
 
 class ClassifierSettings(Section):
-    model: str = "dslim/distilbert-NER"
-    """A Hugging Face token classifier, by name or folder."""
-    low: Probability = 0.3
+    model: str | None = None
+    """In place of the model that ships with SafeKV: a .safetensors file from `safekv train`,
+    relative to the settings file, or a Hugging Face token classifier, by name or folder."""
+    prompted: bool = False
+    """`model` is a chat model, and is asked about each window. Llama-3.2-1B-Instruct by default."""
+    low: Probability = 0.5
     """Scores under this are clear."""
-    high: Probability = 0.8
+    high: Probability = 0.7
     """Scores from this up are private. Those between the two go to Tier 3."""
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     """`cpu`, `cuda` or `cuda:N`. `auto` takes a GPU where there is one."""
     threads: Annotated[int, Field(ge=1)] = 1
     """CPU threads for each replica."""
+
+    @field_validator("model")
+    @classmethod
+    def _find_weights(cls, model: str | None, info: ValidationInfo) -> str | None:
+        if model is None or not model.endswith(".safetensors"):
+            return model
+        return str(_beside_the_file(Path(model), info))
 
     @model_validator(mode="after")
     def _thresholds_are_ordered(self) -> Self:

@@ -7,9 +7,11 @@ whole. Cores stand at multiples of `CORE_CHARS`: no text, before or after, can m
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-CORE_CHARS = 512
-MARGIN_CHARS = 80
-REACH_CHARS = CORE_CHARS + MARGIN_CHARS
+CORE_CHARS = 640
+MARGIN_CHARS = 72
+REACH_CHARS = CORE_CHARS + 2 * MARGIN_CHARS
+"""The most characters after an offset that can decide whether a span starts before it."""
+_LEAST_CHARS = 400
 _LONGEST_WORD = 24
 
 
@@ -19,7 +21,7 @@ class Window:
     offset: int
     """Where `text` starts in the whole."""
     core: range
-    """A span belongs to this window if it starts here. Counted within `text`."""
+    """A span belongs to this window if it reaches into this. Counted within `text`."""
 
     def halves(self) -> tuple["Window", "Window"]:
         """For text so dense in tokens that the model cannot take it at once."""
@@ -36,7 +38,8 @@ def windows(text: str, start: int, stop: int) -> Iterator[Window]:
     """The windows whose cores cover `text[start:stop]`."""
     for core_start in range(start - start % CORE_CHARS, min(stop, len(text)), CORE_CHARS):
         core = range(core_start, min(core_start + CORE_CHARS, len(text)))
-        yield _around(text, core, MARGIN_CHARS, 0)
+        # The last core may be a few words, which mean little without what led up to them.
+        yield _around(text, core, max(MARGIN_CHARS, _LEAST_CHARS - len(core)), 0)
 
 
 def _around(text: str, core: range, margin: int, offset: int) -> Window:

@@ -3,9 +3,10 @@
 import codecs
 import difflib
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -22,10 +23,13 @@ class FileError(ValueError):
     """A user's file cannot be used. The message says where and why, and quotes no value."""
 
 
-def read_text(path: Path, max_bytes: int = MAX_FILE_BYTES) -> str:
-    """Decode UTF-8, with or without a BOM, or UTF-16 with one. Line ends are left as they are."""
+def read_text(path: Path, max_bytes: int = MAX_FILE_BYTES, source: BinaryIO | None = None) -> str:
+    """Decode UTF-8, with or without a BOM, or UTF-16 with one. Line ends are left as they are.
+
+    An open `source` is read in place of `path`.
+    """
     try:
-        with path.open("rb") as file:
+        with nullcontext(source) if source else path.open("rb") as file:
             raw = file.read(max_bytes + 1)
     except OSError as error:
         raise FileError(f"{path}: {error.strerror}") from None
@@ -61,6 +65,8 @@ class YamlFile:
             mark = getattr(error, "problem_mark", None)
             problem = getattr(error, "problem", None) or "it holds a control character"
             line = f":{mark.line + 1}" if mark else ""
+            if mark and _has_odd_space(text, mark.line):
+                problem += "; use plain spaces here, not tabs or no-break spaces"
             raise FileError(f"{path}{line}: not valid YAML: {problem}") from None
         file = cls(path, {}, {(): 1})
         content = file._build(root, ()) if root else None
@@ -108,6 +114,12 @@ class YamlFile:
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
+def _has_odd_space(text: str, line: int) -> bool:
+    """The parser may notice only on the line after."""
+    near = "".join(text.splitlines()[max(0, line - 1) : line + 1])
+    return "\t" in near or "\xa0" in near
+
+
 def _refuse_deep_nesting(path: Path, text: str) -> None:
     """Aliases count as well: a few lines of them can expand without bound."""
     depth = 0
@@ -120,7 +132,8 @@ def _refuse_deep_nesting(path: Path, text: str) -> None:
             problem = f"nested deeper than the limit of {MAX_DEPTH}"
         else:
             continue
-        raise FileError(f"{path}:{event.start_mark.line + 1}: {problem}")
+        line = f":{event.start_mark.line + 1}" if event.start_mark else ""
+        raise FileError(f"{path}{line}: {problem}")
 
 
 def _explain(fault: ErrorDetails, model: type[BaseModel]) -> str:
@@ -129,6 +142,8 @@ def _explain(fault: ErrorDetails, model: type[BaseModel]) -> str:
         sections = [schema, *schema.get("$defs", {}).values()]
         known = {key for section in sections for key in section.get("properties", ())}
         key = str(fault["loc"][-1])
+        if "\xa0" in key:
+            return "use plain spaces here, not no-break spaces"
         if key in known:
             return "this key belongs in another section; check its indentation"
         close = difflib.get_close_matches(key, known, n=1)

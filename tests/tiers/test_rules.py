@@ -2,7 +2,7 @@ import pickle
 
 import pytest
 
-from tiers.rules import RuleSet
+from tiers.rules import SHIPPED, RuleSet, source_files
 from tiers.settings import RuleSettings
 from tiers.yaml_file import FileError
 
@@ -37,9 +37,21 @@ def test_near_misses_pass(rules, text):
     assert rules.first_match(text) is None
 
 
+@pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.stem)
+def test_shipped_rules_pass_the_checks_that_an_operators_must(path):
+    assert RuleSet.load(RuleSettings(files=[path], defaults=False)).version
+
+
+@pytest.mark.parametrize("unit", [".", "a", "1", "1 ", "a.", "a@", "ab12", "\\", "token=", "0-"])
+def test_no_shipped_rule_times_out_on_a_long_repetition(rules, unit):
+    finding = rules.first_match(unit * (40_000 // len(unit)) + " to ada@mail.example")
+    assert not finding.reason.endswith("timeout")
+
+
 def test_a_timeout_makes_the_text_private(tmp_path):
-    slow = load(tmp_path, "version: 1\nrules:\n- id: slow\n  pattern: '(a|aa)+$'\n")
-    finding = slow.first_match("a" * 80 + "!")
+    # No probe at load time gets past this opening.
+    slow = load(tmp_path, "version: 1\nrules:\n- id: slow\n  pattern: '[x][y](a|aa)+$'\n")
+    finding = slow.first_match("xy" + "a" * 80 + "!")
     assert (finding.start, finding.reason) == (0, "slow:timeout")
 
 
@@ -49,6 +61,53 @@ def test_the_version_follows_the_rules_and_not_their_layout(tmp_path):
     assert load(tmp_path, "version: 1\nrules: [{id: a, pattern: y}]").version != one
 
 
-def test_a_broken_pattern_is_reported_with_its_line(tmp_path):
-    with pytest.raises(FileError, match=r"rules.yaml:4: rules\[0\].pattern: not a regular"):
-        load(tmp_path, "version: 1\nrules:\n- id: a\n  pattern: '('\n")
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        ("pattern: '('", r":4: rules\[0\].pattern: not a regular"),
+        ("pattern: 'x*'", ":4: .* matches empty text"),
+        ("pattern: '(a|aa)+$'", ":4: .* takes far too long"),
+        ("pattern: 'id (\\d|\\d\\d)+$'", ":4: .* takes far too long"),
+        ("pattern: '((a{999}){999}){999}'", ":4: .* more than the limit"),
+        ("pattern: x\n  hits:\n  - x\n  - y", r":7: rules\[0\].hits\[1\]: a does not match"),
+        ("keywords: [x]\n  misses: [a x]", ":5: .* a matches this example"),
+        ("pattern: x\n  check: os", ":5: .* python-stdnum"),
+        ("pattern: x\n  keywords: [y]", ":3: .* give either"),
+        ("keywords_file: absent.txt", ":4: .*absent.txt: No such file"),
+        ("pattern: x\n- id: a\n  pattern: y", ":5: .* another rule has this id"),
+        ("pattern: x\ndisable: [b]", ":5: .* no earlier rule"),
+    ],
+)
+def test_a_bad_rule_is_refused_with_its_line(tmp_path, lines, message):
+    with pytest.raises(FileError, match=f"rules.yaml{message}"):
+        load(tmp_path, f"version: 1\nrules:\n- id: a\n  {lines}\n")
+
+
+def test_keywords_match_whole_words_in_any_spelling(tmp_path):
+    words = ["# a comment", "", " Blue  Heron ", "天鹰", *(f"word{n}" for n in range(100_000))]
+    (tmp_path / "words.txt").write_text("\r\n".join(words), "utf-8-sig")
+    rules = load(tmp_path, "version: 1\nrules: [{id: code, keywords_file: words.txt}]")
+    rules = pickle.loads(pickle.dumps(rules))
+    texts = ["İ BLUE\nhe\u200bron.", "项目天鹰启动", "a word99999", "blue herons", "a comment"]
+    found = [rules.first_match(text) for text in texts]
+    assert [one and one.start for one in found] == [2, 2, 2, None, None]
+
+
+def test_an_edited_keyword_list_is_a_source_and_changes_the_version(tmp_path):
+    def version(word):
+        (tmp_path / "words.txt").write_text(word)
+        return load(tmp_path, "version: 1\nallow: [{id: a, keywords_file: words.txt}]").version
+
+    assert version("one") != version("two")
+    paths = [tmp_path / "rules.yaml", tmp_path / "absent.yaml"]
+    assert source_files(RuleSettings(files=paths)) == [paths[0], tmp_path / "words.txt", paths[1]]
+
+
+def test_an_allowed_value_spares_itself_alone_and_a_rule_can_be_disabled(tmp_path):
+    path = tmp_path / "own.yaml"
+    path.write_text("version: 1\ndisable: [us_ssn]\nallow: [{id: a, keywords: [help@shop.net]}]")
+    rules = RuleSet.load(RuleSettings(files=[path]))
+    assert rules.first_match("Mail Help@shop.net about 538-27-1234.") is None
+    assert rules.first_match("help@shop.net or ada.help@shop.net").start == 17
+    assert rules.first_match("help@shop.net.au").start == 0
+    assert rules.allowed_spans("\u200b help\\u0040shop.net") == ((2, 20),)

@@ -1,0 +1,37 @@
+# Contact details. docs/rules.md gives the format. Every value in these examples is invented.
+version: 1
+rules:
+  - id: email
+    pattern: '(?<![a-z0-9À-ɏ_.+-])[a-z0-9À-ɏ_.+-]+@(?![123]x\.)[a-z0-9À-ɏ-]+(?:\.[a-z0-9-]+)*\.[a-z]{2,}'
+    hits: ['mail ada.v+x@example.org', '邮箱是li@post.example.cn。']
+    misses: ['icon@2x.png', 'lodash@4.17.21', 'ssh root@localhost']
+  - id: email_spelled_out
+    pattern: '(?<![a-z0-9_.-])[a-z0-9_.-]+ ?[\[(]at[\])] ?[a-z0-9-]+(?:\.| ?[\[(]dot[\])] ?)[a-z]{2,}'
+    hits: ['ada [at] example [dot] org', 'ada(at)example.org']
+    misses: ['look (at) this']
+  - id: phone_international
+    pattern: '(?<![0-9a-z)]|[0-9)] )\(?\+ ?[1-9](?:[ .()/-]{0,3}[0-9]){8,14}(?<!\+ ?[0-9]+\.[0-9]+)'
+    hits: ['+44 (0)20 7946 0000', 'Tel:+4930901820', '+1.617.555.0100']
+    misses: ['12+345678901', '7 + 1000000000', '+3.14159265358', 'UTC+10:00']
+  - id: phone_north_american
+    pattern: '(?<![0-9a-z.-])(?:1[ .-])?(?:\([0-9]{3}\) ?[0-9]{3}[ .-]|[0-9]{3}-[0-9]{3,4}-|[0-9]{3}\.[0-9]{3}\.)[0-9]{4}(?![0-9])'
+    hits: ['(617) 555 0100', '1-617-555-0100', '617.555.0100']
+    misses: ['100 200 3000', '2031-04-09 17']
+  - id: phone_national
+    pattern: '(?<![0-9a-z.,:/-]|[0-9] )(?![0-9]{2}[./-][0-9]{2}[./-][0-9]{4})\(?0[0-9]{1,4}\)?[ ./-]{1,3}[0-9]{2}(?:[ .-]?[0-9]){4,8}(?![0-9])'
+    check: phone
+    hits: ['06 39 98 12 34', '020 7946 0000', '030/9018 2011']
+    misses: ['09.04.2031 17', '0.123456789', '01 02 03']
+  - id: phone_chinese_mobile
+    pattern: '(?:[一-鿿][ :]{0,2}(?P<value>1[3-9][0-9]{9})|(?<![0-9.-]|[0-9] )1[3-9][0-9] [0-9]{4} [0-9]{4})(?<!0000)(?![0-9])'
+    hits: ['请打13912345678', '139 1234 5678']
+    misses: ['人口是14000000000', 'at 17000000001']
+  - id: phone_labelled
+    pattern: '(?:(?<![a-z])(?:t[eé]l(?:[eé](?:phone|fono?))?|phone|mobile?|cell|fax|handy|m[oó]vil|portable|cellulare|whatsapp)|电话|手机)(?:[ _]?(?:number|nummer|no|号码?))?(?: is|是)?["'' .:=#]{1,5}(?P<value>\+?\(?[0-9](?:[ .()/-]{0,2}[0-9]){6,14})'
+    hits: ['Tel. 912 345 678', '"phone_number": "5550100123"']
+    misses: ['phone: 2 left', 'hotel 1234567']
+allow:
+  - id: placeholder_email
+    pattern: '(?<![a-z0-9_.+-])(?:(?:user(?:name)?[0-9]?|name|e?mail|you|your[._-]?(?:name|email)|someone|test|example|foo|me|sender|recipient|first\.last)@(?:example|domain|email|company|host|test|bar)\.(?:com|org|net)|git@(?:github\.com|gitlab\.com|bitbucket\.org))(?![a-z0-9-]|\.[a-z])'
+    hits: ['user@example.com', 'git@github.com:org/repo']
+    misses: ['ada.user@example.com', 'user@example.com.au']

@@ -1,0 +1,62 @@
+# Passwords, keys and tokens.
+version: 1
+rules:
+  - id: private_key
+    pattern: '-----BEGIN [A-Z ]{0,20}PRIVATE KEY|PuTTY-User-Key-File-|AGE-SECRET-KEY-1'
+    hits: ['-----BEGIN RSA PRIVATE KEY']
+    misses: ['-----BEGIN PUBLIC KEY']
+  - id: api_key
+    pattern: "(?<![0-9a-z])(?-i:(?:AKIA|ASIA)[0-9A-Z]{16}\
+      |(?:gh[pousr]_|github_pat_|glpat-|sk-|[sr]k_(?:live|test)_|whsec_|xox[abeprs]-|xapp-|hf_|npm_\
+      |pypi-|AIza|ya29\\.|GOCSPX-|SG\\.|shp(?:at|ss)_|do[opr]_v1_|dckr_pat_|hv[sb]\\.|gsk_|dapi\
+      |sq0(?:atp|csp)-|lin_api_|pplx-|xai-|r8_)[0-9A-Za-z_-]{16,})"
+    check: mixed_secret
+    hits: ['sk-q7Lm2Rt9Vw4Xy1Zb8Nc', 'hf_q7Lm2Rt9Vw4Xy1Zb']
+    misses: ['sk-xxxxxxxxxxxxxxxxxxxx', 'sk-learn-compatible-estimators', 'task-0123456789abcdefgh']
+  - id: json_web_token
+    pattern: '(?<![0-9a-z])(?-i:eyJ)[0-9a-z_-]{8,}\.[0-9a-z_-]{8,}'
+    hits: ['eyJhbGciOiJub25lIn0.eyJzdWIiOiIxIn0.']
+    misses: ['eyJ...']
+  - id: webhook_url
+    pattern: '(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/(?P<value>[0-9a-z/_-]{20,})'
+    check: mixed_secret
+    hits: ['hooks.slack.com/services/T01/B02/q7Lm2Rt9Vw4Xy1Zb']
+    misses: ['hooks.slack.com/services/YOUR/WEBHOOK/PATH/HERE']
+  - id: url_password
+    pattern: '://(?P<value>[^ \t\n:/@]{0,64}:(?![$<{\[]|(?:pass(?:word)?|secret|pwd|\*+)@)[^ \t\n/]{3,128})@[a-z0-9\[]'
+    check: secret
+    hits: ['postgres://app:tundra-kite@db:5432/x', 'redis://:tundra@cache']
+    misses: ['postgres://user:password@localhost', 'https://host:8080/a@b']
+  - id: authorization_header
+    pattern: '(?<![a-z])(?:bearer|authorization["'' :=]{1,4}(?:basic|token)) (?P<value>[0-9a-z._~+/=-]{12,})'
+    check: mixed_secret
+    hits: ['Authorization: Bearer q7Lm2Rt9Vw4Xy1Zb']
+    misses: ['Bearer YOUR_TOKEN_HERE_1', 'bearer authentication']
+  - id: password
+    pattern: "(?:pass(?:word|wd|phrase|code|wort)|(?<![a-z])(?:pwd|pass(?=[\"']? ?[:=]))|kennwort|mot de passe|contraseña|密码|口令)\
+      (?:(?: is| was| ist| lautet| est| es| è):? |[\"'*]{0,2} ?(?:=>|:=|[:=是为]) {0,2})[\"'`]?\
+      (?P<value>[!#-&(-+.-_a-~-]{5,})"
+    check: mixed_secret
+    hits: ['DB_PASSWORD=marrow-58-kite', 'mein Passwort ist Tundra7!', '密码是tundra77']
+    misses: ['the password is incorrect', 'password = getpass()', 'password: ${DB_PASS_1}']
+  - id: password_in_environment
+    pattern: '(?-i:_(?:PASSWORD|PASSWD|PASS|SECRET))=["'']?(?P<value>[!#-&(-_a-~]{6,})'
+    check: secret
+    hits: ['SMTP_PASSWORD=marrowtundra']
+    misses: ['SMTP_PASSWORD=$SECRET', 'SMTP_PASSWORD=your-password']
+  - id: secret_labelled
+    pattern: "(?:secret|token|credentials?|(?:api|access|secret|private|signing|encryption|account|licen[cs]e|master|auth)[ _-]?key\
+      |session[ _-]?id|sessid|cookie|schlüssel|jeton|密钥|令牌)\
+      (?:(?: is| was| ist| lautet| est| es| è):? |[\"'*]{0,2} ?(?:=>|:=|[:=是为]) {0,2})[\"'`]?\
+      (?P<value>[0-9a-z_+/][0-9a-z_+/=.!@#$%^&*~-]{11,})"
+    check: mixed_secret
+    hits: ['our token is 5c1e9a74-3b0d-4f62', '"apiKey": "q7Lm2Rt9Vw4Xy1Zb"']
+    misses: ['the token is case-sensitive', 'api_key = os.environ.get', 'max_token: 4096']
+  - id: pin_labelled
+    pattern: '(?:(?<![a-z])(?:pin(?: code| number)?|otp|passcode|(?:verification|security|one-time) code|geheimzahl)(?: is| ist| est| es| è|["'']? ?[:=])|验证码[是为:]) ?["'']?(?P<value>[0-9]{4,8})(?![0-9])'
+    hits: ['my PIN is 4471', '验证码是482913']
+    misses: ['pin 13 is the LED', 'the PIN is 4 digits']
+  - id: password_hash
+    pattern: '\$(?:2[aby]\$[0-9]{2}|argon2i?d?|6|y)\$[0-9a-z./$=,+]{24,}'
+    hits: ['$2b$12$q7Lm2Rt9Vw4Xy1Zb8Ncq7Lm2Rt9']
+    misses: ['$6$ and $7$']

@@ -1,0 +1,156 @@
+"""The endless, seeded stream of training examples.
+
+In public sets the genre gives the label away: private rows are forms, clean rows are prompts. So
+private text is spliced into clean text, and both kinds are generated in the same layouts.
+"""
+
+import random
+import re
+from collections.abc import Sequence
+
+from safekv.training.corpus import Source
+from safekv.training.example import Example, join
+from safekv.training.grammar import Phrases
+from safekv.training.records import record
+from safekv.training.rows import Row
+
+_LANGUAGES = {"en": 40, "de": 13, "fr": 11, "it": 11, "es": 11, "zh": 14}
+_BOUNDARY = re.compile(r"\n|(?<=[.!?:]) |(?<=[。！？])")
+_PRONOUN = re.compile(r"\b(?:[Hh]e|[Ss]he|him|[Tt]he user|[Ss]omeone)\b(?!')")
+_LONGEST_CHARS = 760
+
+
+class Mixture:
+    def __init__(self, files: Sequence[Sequence[Row]], seed: int) -> None:
+        self._rng = random.Random(seed)
+        self._phrases = Phrases(self._rng)
+        self._clean, self._labelled = (
+            [Source(part) for rows in files if (part := [r for r in rows if bool(r.spans) == has])]
+            for has in (False, True)
+        )
+        self._recipes = {
+            self._clean_excerpt: 36,
+            self._labelled_excerpt: 19,
+            self._private_in_clean: 15,
+            self._harmless_in_clean: 7,
+            self._private_message: 24,
+            self._harmless_message: 18,
+            self._word_problem: 5,
+            self._record: 7,
+        }
+
+    def draw(self) -> Example:
+        self._pick_language()
+        (recipe,) = self._rng.choices(list(self._recipes), list(self._recipes.values()))
+        example = recipe()
+        if self._rng.random() < 0.05 and len(lower := example.text.lower()) == len(example.text):
+            return Example(lower, example.spans)
+        return example
+
+    def _pick_language(self) -> None:
+        (language,) = self._rng.choices(list(_LANGUAGES), list(_LANGUAGES.values()))
+        self._phrases.values.language = language
+
+    def _say(self, template: str) -> Example:
+        return self._phrases.expand(template)
+
+    def _from(self, sources: Sequence[Source], otherwise: str) -> Example:
+        if not sources:
+            return self._say(otherwise)
+        (source,) = self._rng.choices(sources, [source.weight for source in sources])
+        return source.draw(self._rng, self._phrases.values)
+
+    def _excerpt(self, example: Example, chars: int, start: int | None = None) -> Example:
+        """Cut between words, as a window is."""
+        text = example.text
+        if start is None:
+            start = self._rng.randint(-chars // 2, max(0, len(text) - chars // 2))
+        start = (
+            0
+            if start <= 0 or len(text) <= chars
+            else max(start, text.find(" ", start, start + 24) + 1)
+        )
+        end = start + chars
+        return example.cut(start, max(end, text.find(" ", end, end + 24)))
+
+    def _clean_excerpt(self) -> Example:
+        example = self._from(self._clean, "{harmless} {harmless}")
+        if "?" in example.text[:_LONGEST_CHARS] and self._rng.random() < 0.4:
+            # A question on its own, without the answer that gives its genre away.
+            part = self._rng.choice(re.findall(r"[^\n]*\?|$", example.text)[:-1] or [example.text])
+            start = example.text.find(part)
+            label = re.match(r"(?:\w+: )?", part)
+            skipped = label.end() if label else 0
+            return example.cut(start + skipped, start + min(len(part), _LONGEST_CHARS))
+        return self._excerpt(example, self._rng.choice((250, 500, _LONGEST_CHARS, _LONGEST_CHARS)))
+
+    def _labelled_excerpt(self) -> Example:
+        example = self._from(self._labelled, "{private}")
+        chars = self._rng.choice((120, 200, 300, 500))
+        # Disclosures vary more than names do, and are harder to learn.
+        spans = [span for span in example.spans if span.label == "disclosure"] or example.spans
+        if not spans or self._rng.random() < 0.35:
+            return self._excerpt(example, chars // 2 + 60, 0)
+        around = self._rng.choice(spans).start
+        return self._excerpt(example, chars, around - self._rng.randint(20, chars - 30))
+
+    def _host(self) -> Example:
+        """Up to a whole window of clean text: one private line must not drown in it."""
+        chars = self._rng.choice((150, 350, 550, 700))
+        if self._rng.random() < 0.75:
+            return self._excerpt(self._from(self._clean, "{harmless}"), chars)
+        lines = [self._say("{{harmless}|{instruction}}") for _ in range(chars // 45)]
+        return self._excerpt(join(lines, self._rng.choice((" ", "\n"))), chars, 0)
+
+    def _private_in_clean(self) -> Example:
+        host = self._host()
+        pronoun = _PRONOUN.search(host.text)
+        if pronoun and not re.search(r"\d", host.text) and self._rng.random() < 0.5:
+            head, tail = host.cut(0, pronoun.start()), host.cut(pronoun.end(), len(host.text))
+            return join((head, self._say("{name}"), tail))
+        if self._rng.random() < 0.35:
+            self._pick_language()
+        guest = self._rng.choices((self._private_phrase, self._record, self._sentence), (6, 1, 2))
+        return self._splice(host, guest[0]())
+
+    def _harmless_in_clean(self) -> Example:
+        host = self._host()
+        return self._splice(host, self._say("{{harmless}|{instruction}|{instruction}|{technical}}"))
+
+    def _sentence(self) -> Example:
+        return self._excerpt(self._labelled_excerpt(), 160, 0)
+
+    def _splice(self, host: Example, guest: Example) -> Example:
+        places = [0, len(host.text), *(match.end() for match in _BOUNDARY.finditer(host.text))]
+        # In a prompt, the user's own words come last.
+        place = len(host.text) if self._rng.random() < 0.3 else self._rng.choice(places)
+        parts = (host.cut(0, place), guest, host.cut(place, len(host.text)))
+        return join(parts, self._rng.choice((" ", "\n", "\n\n")))
+
+    def _private_phrase(self) -> Example:
+        return self._say("{{private}|{private}|{private}|{disclosure}|{disclosure}|{credential}}")
+
+    def _private_message(self) -> Example:
+        parts = [self._private_phrase()]
+        for _ in range(self._rng.choice((0, 0, 0, 1, 1, 2))):
+            parts.append(self._say("{{harmless}|{instruction}|{private}}"))
+        return self._message(parts)
+
+    def _harmless_message(self) -> Example:
+        kinds = "{{harmless}|{harmless}|{harmless}|{instruction}|{instruction}|{technical}}"
+        return self._message([self._say(kinds) for _ in range(self._rng.choice((1, 1, 2, 3, 5)))])
+
+    def _message(self, parts: list[Example]) -> Example:
+        self._rng.shuffle(parts)
+        opening = self._say("{opening}") if self._rng.random() < 0.2 else ""
+        return join((opening, join(parts, self._rng.choice((" ", " ", "\n", "\n- ", "\n\n")))))
+
+    def _word_problem(self) -> Example:
+        steps = " ".join(["{premise}"] + ["{step}"] * self._rng.randint(0, 2) + ["{question}"])
+        text = self._say(steps).text
+        for role in ("①", "②"):
+            text = text.replace(role, self._say("{pupil}").text)
+        return Example(text.replace("③", self._say("{things}").text))
+
+    def _record(self) -> Example:
+        return record(self._phrases, self._rng)

@@ -1,0 +1,7 @@
+"""Tier 2's default model: six fine-tuned layers over the word embeddings of a hub encoder."""
+
+import os
+
+# ONNX Runtime reports to its makers as it loads, before any call could switch that off.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")

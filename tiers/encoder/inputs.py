@@ -1,0 +1,73 @@
+"""Turns text into what the network reads: word vectors, and the layout that tokens lose."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from tokenizers import Tokenizer
+
+from tiers.encoder.base_model import base_file, word_embeddings
+
+MAX_TOKENS = 320
+NUM_SHAPES = 64
+NUM_GAPS = 3
+
+_LOWER, _UPPER, _DIGIT, _SYMBOL, _SPACE, _NEWLINE = 1, 2, 4, 8, 16, 32
+_LENGTH_STEPS = (6, 12, 24)
+
+
+def _kind(char: str) -> int:
+    if char.isspace():
+        return _NEWLINE if char == "\n" else _SPACE
+    if char.isalnum():
+        return _DIGIT if char.isdigit() else _UPPER if char.isupper() else _LOWER
+    return _SPACE if char in "\"'`,;()[]{}<>=:|" else _SYMBOL
+
+
+# Beyond Latin, a character is a word of its own, since Chinese has no spaces.
+_KINDS = np.array([*(_kind(chr(code)) for code in range(0x250)), _SPACE], np.int64)
+
+
+@dataclass(frozen=True, slots=True)
+class Tokens:
+    ids: NDArray[np.int64]
+    shapes: NDArray[np.int64]
+    """Of the word around each token: its length, and which kinds of character it mixes."""
+    gaps: NDArray[np.int64]
+    """1 for a token that starts a line, 2 for one that ends it."""
+    spans: NDArray[np.int64]
+    """Each token's start and end in the text. Empty for the two that frame it."""
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+
+class Reader:
+    def __init__(self) -> None:
+        self._tokenizer = Tokenizer.from_file(str(base_file("tokenizer.json")))
+        self._tokenizer.no_truncation()
+        self._tokenizer.no_padding()
+        self._tokenizer.encode_special_tokens = True
+        self.vectors = word_embeddings()
+
+    def tokens(self, text: str) -> Tokens:
+        encoding = self._tokenizer.encode(text)
+        spans = np.array(encoding.offsets, np.int64)
+        codes = np.frombuffer(f"{text} ".encode("utf-32-le"), np.uint32)
+        kinds = _KINDS[np.minimum(codes, len(_KINDS) - 1)]
+
+        is_blank = kinds >= _SPACE
+        starts_run = np.concatenate(([True], is_blank[1:] != is_blank[:-1]))
+        run_starts = np.flatnonzero(starts_run)
+        lengths = np.diff(run_starts, append=len(kinds))
+        mixes = np.bitwise_or.reduceat(kinds, run_starts) % _SPACE
+        run_shapes = np.where(mixes, mixes + 16 * np.digitize(lengths, _LENGTH_STEPS), 0)
+        shapes = run_shapes[np.cumsum(starts_run)[spans[:, 0]] - 1]
+
+        lines = np.cumsum(kinds == _NEWLINE)[spans[:, 0]]
+        breaks = np.flatnonzero(np.diff(lines) > 0)
+        gaps = np.zeros_like(shapes)
+        gaps[breaks] = 2
+        gaps[breaks + 1] = 1
+        shapes[[0, -1]] = 0
+        return Tokens(np.array(encoding.ids, np.int64), shapes, gaps, spans)

@@ -1,0 +1,119 @@
+"""The network in torch, for training and for GPUs. `graph.py` builds the same one for CPUs."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
+
+from tiers.encoder.base_model import HEADS, NORM_EPSILON, WIDTH
+from tiers.encoder.inputs import MAX_TOKENS, NUM_GAPS, NUM_SHAPES, Tokens
+from tiers.encoder.weights import LABELS, NUM_LAYERS, SCREEN_LAYERS, Weights
+from tiers.scorer import batches
+
+
+class Batch(NamedTuple):
+    vectors: Tensor
+    shapes: Tensor
+    gaps: Tensor
+    is_token: Tensor
+
+    @classmethod
+    def of(cls, texts: Sequence[Tokens], vectors: NDArray[np.float32], like: Tensor) -> Self:
+        """Padded, and on the device and in the precision of `like`."""
+
+        def padded(rows: Sequence[NDArray[np.generic]]) -> Tensor:
+            return pad_sequence([torch.from_numpy(row) for row in rows], True).to(like.device)
+
+        return cls(
+            padded([vectors[text.ids] for text in texts]).to(like.dtype),
+            padded([text.shapes for text in texts]),
+            padded([text.gaps for text in texts]),
+            padded([np.ones(len(text), bool) for text in texts]),
+        )
+
+
+class Layer(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.qkv = nn.Linear(WIDTH, 3 * WIDTH)
+        self.mix = nn.Linear(WIDTH, WIDTH)
+        self.mix_norm = nn.LayerNorm(WIDTH, NORM_EPSILON)
+        self.up = nn.Linear(WIDTH, 4 * WIDTH)
+        self.down = nn.Linear(4 * WIDTH, WIDTH)
+        self.down_norm = nn.LayerNorm(WIDTH, NORM_EPSILON)
+
+    def forward(self, states: Tensor, is_token: Tensor) -> Tensor:
+        query, key, value = self.qkv(states).unflatten(-1, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
+        seen = functional.scaled_dot_product_attention(query, key, value, is_token[:, None, None])
+        states = self.mix_norm(states + self.mix(seen.transpose(1, 2).flatten(2)))
+        result: Tensor = self.down_norm(states + self.down(functional.gelu(self.up(states))))
+        return result
+
+
+class Network(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.positions = nn.Embedding(MAX_TOKENS, WIDTH)
+        self.shapes = nn.Embedding(NUM_SHAPES, WIDTH)
+        self.gaps = nn.Embedding(NUM_GAPS, WIDTH)
+        self.norm = nn.LayerNorm(WIDTH, NORM_EPSILON)
+        self.layers = nn.ModuleList(Layer() for _ in range(NUM_LAYERS))
+        self.screen_head = nn.Linear(WIDTH, len(LABELS))
+        self.head = nn.Linear(WIDTH, len(LABELS))
+
+    @classmethod
+    def of(cls, weights: Weights) -> Self:
+        network = cls()
+        network.load_state_dict({name: torch.from_numpy(array) for name, array in weights.items()})
+        return network
+
+    def screen(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The first head's logits, and the states from which `finish` goes on."""
+        places = self.positions.weight[: batch.vectors.shape[1]]
+        states = batch.vectors + places + self.shapes(batch.shapes) + self.gaps(batch.gaps)
+        states = self.norm(states)
+        for layer in self.layers[:SCREEN_LAYERS]:
+            states = layer(states, batch.is_token)
+        return self.screen_head(states), states
+
+    def finish(self, states: Tensor, is_token: Tensor) -> Tensor:
+        for layer in self.layers[SCREEN_LAYERS:]:
+            states = layer(states, is_token)
+        logits: Tensor = self.head(states)
+        return logits
+
+
+class TorchRuntime:
+    def __init__(self, weights: Weights, vectors: NDArray[np.float32], device: str) -> None:
+        precision = torch.float32 if device == "cpu" else torch.float16
+        self._network = Network.of(weights).to(device, precision)
+        self._vectors = vectors
+
+    @torch.inference_mode()
+    def run(
+        self, texts: Sequence[Tokens], clear_below: Sequence[float]
+    ) -> list[NDArray[np.float32] | None]:
+        results: list[NDArray[np.float32] | None] = [None] * len(texts)
+        for numbers in batches(range(len(texts)), lambda number: len(texts[number])):
+            batch = Batch.of([texts[n] for n in numbers], self._vectors, self._network.head.weight)
+            logits, states = self._network.screen(batch)
+            scores = 1 - _probabilities(logits)[..., 0]
+            rows = [
+                row
+                for row, n in enumerate(numbers)
+                if not (scores[row, 1 : len(texts[n]) - 1] < clear_below[n]).all()
+            ]
+            if rows:
+                last = _probabilities(self._network.finish(states[rows], batch.is_token[rows]))
+                for row, probabilities in zip(rows, last, strict=True):
+                    results[numbers[row]] = probabilities[: len(texts[numbers[row]])]
+        return results
+
+
+def _probabilities(logits: Tensor) -> NDArray[np.float32]:
+    return logits.float().softmax(-1).cpu().numpy()

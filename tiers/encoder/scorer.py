@@ -1,0 +1,84 @@
+"""The default model behind the classifier: int8 on a CPU, half precision on a GPU."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import regex
+from numpy.typing import NDArray
+
+from tiers.device import choose_device
+from tiers.encoder.inputs import MAX_TOKENS, Reader, Tokens
+from tiers.encoder.weights import LABELS, SHIPPED, read_weights
+from tiers.scorer import EDGE_SHARE, Mark
+from tiers.settings import ClassifierSettings
+
+SCREEN_SHARE = 0.75
+"""A window is clear if the first head scores every token under this share of `low`."""
+
+# Greek letters stand alone in formulas, so it takes a word of them.
+_OTHER = r"[\p{L}--[\p{Latin}\p{Han}\p{Common}]]"
+_UNTRAINED_SCRIPT = regex.compile(
+    rf"(?:{_OTHER}(?<!\p{{Greek}}).{{0,2}}?{_OTHER}|\p{{Greek}}(?:\p{{L}}?\p{{Greek}}){{2}})"
+    rf"(?:.{{0,24}}?{_OTHER})*",
+    regex.V1 | regex.DOTALL,
+)
+
+
+class Runtime(Protocol):
+    def run(
+        self, texts: Sequence[Tokens], clear_below: Sequence[float]
+    ) -> list[NDArray[np.float32] | None]:
+        """Each token's probabilities of `LABELS`. None for a text that the first head clears."""
+
+
+class _Text(NamedTuple):
+    text: str
+    tokens: Tokens
+
+
+class EncoderScorer:
+    def __init__(self, settings: ClassifierSettings) -> None:
+        weights = read_weights(Path(settings.model) if settings.model else SHIPPED)
+        self._reader = Reader()
+        self._runtime: Runtime
+        if (device := choose_device(settings.device)) == "cpu":
+            from tiers.encoder.graph import OnnxRuntime
+
+            self._runtime = OnnxRuntime(weights, self._reader.vectors, settings.threads)
+        else:
+            from tiers.encoder.network import TorchRuntime
+
+            self._runtime = TorchRuntime(weights, self._reader.vectors, device)
+
+    def encode(self, text: str) -> _Text | None:
+        tokens = self._reader.tokens(text)
+        return _Text(text, tokens) if len(tokens) <= MAX_TOKENS else None
+
+    def score(self, texts: Sequence[_Text], lows: Sequence[float]) -> list[list[Mark]]:
+        tokens = [text.tokens for text in texts]
+        results = self._runtime.run(tokens, [low * SCREEN_SHARE for low in lows])
+        return [
+            _marks(text.tokens, probabilities, low * EDGE_SHARE) + _script_doubts(text.text, low)
+            for text, probabilities, low in zip(texts, results, lows, strict=True)
+        ]
+
+
+def _marks(tokens: Tokens, probabilities: NDArray[np.float32] | None, floor: float) -> list[Mark]:
+    if probabilities is None:
+        return []
+    # An overflow in half precision must not read as clear.
+    scores = np.nan_to_num(1 - probabilities[:, 0], nan=1)
+    labels = 1 + probabilities[:, 1:].argmax(1)
+    starts, ends = tokens.spans.T
+    return [
+        Mark(int(starts[n]), int(ends[n]), float(scores[n]), LABELS[labels[n]])
+        for n in np.flatnonzero((scores >= floor) & (ends > starts))
+    ]
+
+
+def _script_doubts(text: str, low: float) -> list[Mark]:
+    """The model's silence about a script that it never saw is no clearance."""
+    found = () if text.isascii() else _UNTRAINED_SCRIPT.finditer(text)
+    return [Mark(*match.span(), low, "untrained_script") for match in found]

@@ -1,0 +1,81 @@
+"""Finds, in one pass of RE2, the few rules that could match a text at all.
+
+Each pattern is loosened until RE2 takes it and it matches no less than before. A pattern with any
+syntax that the two engines might read differently is left out, and always runs.
+"""
+
+import re
+from collections.abc import Sequence
+
+import re2
+
+_MEMORY_BYTES = 64 * 2**20
+
+_ESCAPE = r"\\[dnrt]|\\[^\w\s]"
+_TOKEN = re.compile(
+    rf"""(?P<lookaround> \(\?<?[=!] )
+       | (?P<group> \( (?: \?: | \?P<\w+> | \?> | (?![?*]) ) ) | (?P<cased> \(\?-i: )
+       | (?P<close> \) )
+       | (?P<boundary> \\b )
+       | (?P<repeat> [?*+] | \{{\d+(?:,\d*)?\}} ) [?+]?
+       | (?P<plain> \[\^? (?: {_ESCAPE} | [^\\\[\]] )+ \] | {_ESCAPE} | [^\\\[({{$] )
+    """,
+    re.VERBOSE,
+)
+
+
+def loosen(pattern: str) -> str | None:
+    """The pattern without its assertions, or None if it is not certain to be safe for RE2."""
+    # The text before each open group, and whether that group is an assertion.
+    outer: list[tuple[str, bool]] = []
+    loose, position = "", 0
+    while position < len(pattern):
+        if not (token := _TOKEN.match(pattern, position)):
+            return None
+        position = token.end()
+        if token["lookaround"] or token["group"] or token["cased"]:
+            outer.append((loose, bool(token["lookaround"])))
+            loose = token["cased"] or "(?:"
+        elif token["close"]:
+            before, is_assertion = outer.pop()
+            loose = f"{before}(?:)" if is_assertion else f"{before}{loose})"
+        else:
+            loose += token["repeat"] or token["plain"] or "(?:)"
+    return loose
+
+
+class Prefilter:
+    def __init__(self, patterns: Sequence[str | None]) -> None:
+        """None stands for a rule that has no pattern, and always runs."""
+        options = re2.Options()
+        options.case_sensitive, options.log_errors, options.max_mem = False, False, _MEMORY_BYTES
+        self._set = re2.Set.SearchSet(options)
+        self._all = list(range(len(patterns)))
+        self._always: list[int] = []
+        # RE2 reports a failure as "no match". This first pattern matches all, to tell them apart.
+        self._set.Add("")
+        self._numbers = [-1]
+        for number, pattern in enumerate(patterns):
+            (self._numbers if self._add(pattern and loosen(pattern)) else self._always).append(
+                number
+            )
+        try:
+            self._set.Compile()
+        except re2.error:
+            self._always = self._all
+
+    def _add(self, loose: str | None) -> bool:
+        try:
+            return loose is not None and self._set.Add(loose) > 0
+        except re2.error:
+            return False
+
+    def candidates(self, text: str) -> list[int]:
+        """The positions, in order, of the patterns that may match."""
+        # `regex` takes Turkish dotted and dotless letters for an i, and RE2 does not.
+        if self._always is self._all or "İ" in text or "ı" in text:
+            return self._all
+        found = self._set.Match(text.encode()) or ()
+        if 0 not in found:
+            return self._all
+        return sorted(self._always + [self._numbers[one] for one in found if one])
