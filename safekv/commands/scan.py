@@ -3,55 +3,85 @@
 import argparse
 import asyncio
 import json
+import sys
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import Progress
 
 from safekv.commands.options import add_config, add_json
+from safekv.commands.prompt_file import Prompt, read_prompts
 from safekv.settings import load_settings
-from tiers.cascade import Cascade
-from tiers.yaml_file import FileError, read_text
+from tiers.cascade import Cascade, Verdict
 
 BATCH_SIZE = 32
-MAX_FILE_BYTES = 256 * 2**20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", type=Path, help="JSON Lines, with `id` and `text` in each row")
+    parser.add_argument(
+        "file", type=Path, help="text, chat JSON or JSON Lines; - for standard input"
+    )
     add_config(parser)
     add_json(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    rows = _read_rows(arguments.file)
-    asyncio.run(_scan(Cascade(load_settings(arguments.config).detector), rows, arguments.json))
+    prompts = read_prompts(arguments.file)
+    asyncio.run(_scan(Cascade(load_settings(arguments.config).detector), prompts, arguments.json))
     return 0
 
 
-def _read_rows(path: Path) -> list[tuple[object, str]]:
-    rows = []
-    for number, line in enumerate(read_text(path, MAX_FILE_BYTES).split("\n"), 1):
-        if not line.strip():
-            continue
-        try:
-            row = json.loads(line)
-        except (ValueError, RecursionError):
-            raise FileError(f"{path}:{number}: not valid JSON") from None
-        if not isinstance(row, dict) or not isinstance(row.get("text"), str):
-            raise FileError(f"{path}:{number}: expected an object with a string under `text`")
-        rows.append((row.get("id", number), row["text"]))
-    return rows
-
-
-async def _scan(cascade: Cascade, rows: list[tuple[object, str]], as_json: bool) -> None:
+async def _scan(cascade: Cascade, prompts: Sequence[Prompt], as_json: bool) -> None:
+    console = Console(stderr=True)
+    progress = Progress(
+        console=console,
+        transient=True,
+        redirect_stdout=sys.stdout.isatty(),
+        disable=not console.is_terminal,
+    )
+    total_chars = sum(len(prompt.text) for prompt in prompts)
+    task = progress.add_task("Scanning", total=total_chars)
+    num_whole = num_in_doubt = shared_chars = 0
     async with cascade:
-        for first in range(0, len(rows), BATCH_SIZE):
-            ids, texts = zip(*rows[first : first + BATCH_SIZE], strict=True)
-            for row_id, verdict in zip(ids, await cascade.judge(texts), strict=True):
-                found = verdict.finding
-                if as_json:
-                    cells = (found.start, found.tier, found.reason) if found else (None,) * 3
-                    keys = ("id", "private_from", "tier", "reason")
-                    print(json.dumps(dict(zip(keys, (row_id, *cells), strict=True))))
-                elif found:
-                    print(f"{row_id!r}: private from {found.start}, by {found.reason}")
-                else:
-                    print(f"{row_id!r}: shareable")
+        with progress:
+            for first in range(0, len(prompts), BATCH_SIZE):
+                batch = prompts[first : first + BATCH_SIZE]
+                verdicts = await cascade.judge([prompt.text for prompt in batch])
+                for prompt, verdict in zip(batch, verdicts, strict=True):
+                    answer = _answer(prompt, verdict)
+                    print(json.dumps(answer) if as_json else _sentence(answer))
+                    num_whole += answer["private_from"] is None
+                    num_in_doubt += verdict.in_doubt
+                    shared_chars += verdict.finding.start if verdict.finding else len(prompt.text)
+                    progress.advance(task, len(prompt.text))
+    if len(prompts) > 1:
+        print(
+            f"{num_whole:,} of {len(prompts):,} prompts may be shared whole, {num_in_doubt:,} stop "
+            f"at a doubt. {shared_chars / (total_chars or 1):.0%} of the text may be shared.",
+            file=sys.stderr,
+        )
+
+
+def _answer(prompt: Prompt, verdict: Verdict) -> dict[str, Any]:
+    offset = tier = reason = None
+    if found := verdict.finding:
+        offset, tier, reason = found.start, found.tier, verdict.reason
+    elif prompt.ends_in_media:
+        offset, reason = len(prompt.text), "media"
+    message, offset = (None, None) if offset is None else prompt.locate(offset)
+    answer = {"id": prompt.id, "private_from": offset, "tier": tier, "reason": reason}
+    return answer | {"message": message} if prompt.messages else answer
+
+
+def _sentence(answer: dict[str, Any]) -> str:
+    name = str(answer["id"])
+    name = name if name.isprintable() else repr(name)
+    if answer["private_from"] is None:
+        return f"{name}: shareable"
+    where = "" if answer.get("message") is None else f" of message {answer['message']}"
+    tier = f"Tier {answer['tier']}: " if answer["tier"] else ""
+    return (
+        f"{name}: private from character {answer['private_from']}{where} ({tier}{answer['reason']})"
+    )
