@@ -12,6 +12,8 @@ from tiers.base import Finding, Passage
 from tiers.windows import REACH_CHARS
 
 MAX_TEXT_CHARS = 1_000_000
+Spans = tuple[tuple[int, int], ...]
+
 _BYTES_PER_BLOCK = 200
 _BYTES_PER_CASE = 2500
 
@@ -43,6 +45,8 @@ class Case:
     outcome: str = "waiting"
     rules: str | None = None
     """The version of the rules that last scanned it."""
+    spared: Spans = ()
+    """Where those rules' allow-lists match."""
     num_failures: int = 0
 
     @property

@@ -7,7 +7,7 @@ or not, so none is lost with a worker.
 from collections import deque
 from collections.abc import Callable
 
-from detector.case import Case, Inquiry, Scan
+from detector.case import Case, Inquiry, Scan, Spans
 from detector.settings import DetectorSettings
 from detector.tally import Tally
 from scheduler.demand import Errand
@@ -87,7 +87,7 @@ class Casework:
             max_chars -= scans[-1].num_chars
         return scans
 
-    def finish_scan(self, scan: Scan, match: Finding | None) -> None:
+    def finish_scan(self, scan: Scan, match: Finding | None, spared: Spans = ()) -> None:
         case, prompt = scan.case, scan.case.prompt
         if prompt not in self._cases:
             return
@@ -95,11 +95,14 @@ class Casework:
             self._tally.events["void_verdicts"] += 1
             self._queue_scan(case)
             return
-        case.rules, num_blocks = scan.rules, scan.text.blocks_before(match)
+        # Tier 2 passed over what was allowed, so what no longer is has not been judged.
+        unjudged = [Finding(*span, 1, "unspared") for span in set(case.spared) - set(spared)]
+        num_blocks = min(map(scan.text.blocks_before, [match, *unjudged]))
+        case.rules, case.spared = scan.rules, spared
         if prompt.tip is None:
             self._tally.note_scan(case, match)
             self._ledger.hold(prompt, case.digests(num_blocks))
-        elif match:
+        else:
             self._ledger.cut(prompt, num_blocks, "rules")
         self._unchecked_voters.discard(case)
         if case in self._parked:
@@ -182,7 +185,7 @@ class Casework:
         start = text.guarded_ends[errand.start - 1] - guard if errand.start else 0
         stop = text.guarded_ends[num_blocks - 1]
         low = self._threshold.strictest if errand.is_strict else case.low
-        passage = Passage(text.chars[: stop + 2 * REACH_CHARS], start, stop, low)
+        passage = Passage(text.chars[: stop + 2 * REACH_CHARS], start, stop, low, case.spared)
         return Inquiry(case, text, passage, num_blocks, self._era)
 
     def _conclude(self, inquiry: Inquiry, upheld: Finding | None) -> None:

@@ -86,8 +86,8 @@ class Pipeline:
         with self._batch(1, scans):
             while (matches := await replica.call("scan", rules.version, texts)) is None:
                 await replica.call("load", rules)
-        for scan, match in zip(scans, matches, strict=True):
-            self._casework.finish_scan(scan, match)
+        for scan, (match, spared) in zip(scans, matches, strict=True):
+            self._casework.finish_scan(scan, match, spared)
         return self.notify()
 
     async def _read(self, replica: Replica) -> None:

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from tiers.rules import RuleSet
+from tiers.rules import RuleSet, source_files
 from tiers.settings import RuleSettings
 from tiers.yaml_file import FileError
 
@@ -57,7 +57,7 @@ class Reloader:
 
     def _read(self) -> RuleSet:
         self._read_stamps = self._stamps()
-        files = list(self._settings.files)
+        files = source_files(self._settings)
         if files != self._files:
             self._files = files
             self._read_stamps = self._stamps()

@@ -8,6 +8,7 @@ import socket
 from collections.abc import Sequence
 from typing import Any
 
+from detector.case import Spans
 from tiers.base import Finding, Passage, Reading
 from tiers.classifier import load_classifier
 from tiers.rules import RuleSet
@@ -15,6 +16,8 @@ from tiers.settings import TierSettings
 from tiers.validator import Validator
 from tiers.yaml_file import FileError
 
+MAX_SPARED = 256
+"""They are held with the prompt. Tier 2 judges any further ones like other text."""
 _INLINE_BYTES = 90_000
 
 
@@ -54,11 +57,14 @@ class RuleWorker(Worker):
         self._rule_sets = [rules, *others[:1]]
         rules.first_match("")
 
-    def scan(self, version: str, texts: Sequence[str]) -> list[Finding | None] | None:
-        """None if it lacks that version of the rules."""
+    def scan(self, version: str, texts: Sequence[str]) -> list[tuple[Finding | None, Spans]] | None:
+        """Each text's first match and allowed spans. None if it lacks that version of the rules."""
         for rules in self._rule_sets:
             if rules.version == version:
-                return [rules.first_match(text) for text in texts]
+                return [
+                    (rules.first_match(text), rules.allowed_spans(text)[:MAX_SPARED])
+                    for text in texts
+                ]
         return None
 
     def describe(self) -> dict[str, object]:

@@ -268,3 +268,19 @@ def test_a_backlog_counts_as_waiting_and_not_as_unwanted():
     assert +world.coordinator.tally.outcomes == {"waiting": 2, "unwanted": 1, "tier1": 1}
     world.run()
     assert +world.coordinator.tally.outcomes == {"tier2": 2, "unwanted": 1, "tier1": 1}
+
+
+def test_taking_a_value_off_the_allow_list_demotes_what_holds_it():
+    world, spared = World(), ((22, 29),)
+    for tenant in "ab":
+        world.send(tenant, TEXT)
+        world.exchange()
+        world.casework.finish_scan(world.take_work(1)[0][1], None, spared)
+    [job] = world.take_work(2)
+    assert job[1].passage.spared == spared
+    world.finish(*job)
+    world.run()
+    assert world.send("c", TEXT) == BLOCKS
+    world.switch_rules("z")
+    world.run()
+    assert world.send("d", TEXT) == (22 - GUARD) // BLOCK
