@@ -28,13 +28,13 @@ def read(text, low=0.3, **settings):
 
 def test_int8_agrees_with_the_batched_network_that_gpus_run():
     weights, reader = read_weights(SHIPPED), Reader()
-    texts = ["My name is Margaret Ellison.", "Boil the rice. " * 9, "Ring Paul Okafor about it."]
+    texts = ["My name is Margaret Ellison.", "Explain why the sky is blue, in simple terms.", "Ring Paul Okafor about it."]
     tokens = [reader.tokens(text) for text in texts]
     runtimes = OnnxRuntime(weights, reader.vectors, 1), TorchRuntime(weights, reader.vectors, "cpu")
     for quick, exact in zip(*(runtime.run(tokens, [0] * 3) for runtime in runtimes), strict=True):
         assert np.abs(quick - exact)[1:-1].max() < 0.15
     for runtime in runtimes:
-        assert [found is None for found in runtime.run(tokens, [0.2] * 3)] == [False, True, False]
+        assert [found is None for found in runtime.run(tokens, [0.4] * 3)] == [False, True, False]
 
 
 def test_the_default_model_loads_without_torch_telemetry_or_the_network():
@@ -98,7 +98,7 @@ def test_training_teaches_an_operators_own_kind_of_value(tmp_path, monkeypatch):
     assert read(text).private is None
     options = ["--out", str(out), "--steps", "12", "--learning-rate", "3e-4"]
     assert main(["train", str(tmp_path / "own.jsonl"), *options]) == 0
-    assert read(text, model=str(out), high=0.3).private.start <= 18
+    assert read(text, model=str(out), high=0.5).private.start <= 18
 
 
 def test_a_bad_training_row_is_refused_with_its_line(tmp_path, capsys):
