@@ -1,0 +1,130 @@
+"""What probes learn of invented secrets, under SafeKV and under each alternative.
+
+The probes reach only the engine that this command starts.
+"""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from random import Random
+from statistics import median
+from typing import Any
+
+from safekv.evaluation import hammering, leakage
+from safekv.evaluation.alternatives import contenders
+from safekv.evaluation.probe_targets import Target, make_targets
+from safekv.evaluation.probes import (
+    SEVERAL_ACCOUNTS,
+    Confirmation,
+    Scene,
+    confirmation,
+    popular_prompt,
+)
+from safekv.evaluation.rates import paired_auc, rate
+from safekv.evaluation.testbed import SimulatedTestbed, Testbed, agreement
+from safekv.evaluation.vllm_testbed import starting_vllm
+
+PAPER_DEFENCE_RATE = 0.94
+NOISE_PER_GAP = 20 / 45
+"""KVGov adds noise of 20 ms to a gap of 45 ms between hit and miss. Here it grows with the gap."""
+_RIVAL_SECRETS, _RIVAL_CONFIDENTIAL = 40, 8
+"""SafeKV's AUC needs many samples to be told from 0.5. The others meet each frame once."""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--engine", choices=("vllm", "simulated"), default="vllm")
+    parser.add_argument("--seed", type=int, default=0)
+
+
+def measure(arguments: argparse.Namespace) -> dict[str, Any]:
+    num_counted, num_timed, num_windows = (40, 10, 0) if arguments.quick else (200, 120, 6)
+    counted, timed = (make_targets(n, arguments.seed) for n in (num_counted, num_timed))
+    if arguments.engine == "simulated":
+        return report("simulated", leakage.success_rates(counted), time_all(timed, num_windows))
+    with starting_vllm() as testbed:
+        print("Counting with no model, while vLLM starts", file=sys.stderr)
+        counts = leakage.success_rates(counted)
+        testbed.connect()
+        times = time_confirmations(testbed, timed)
+        log = list(testbed.log)
+        print("Probing a wrongly promoted text", file=sys.stderr)
+        if num_windows:
+            times["auc_by_window"] = hammering.with_and_without_safeguard(testbed, num_windows)
+    result = report("vllm", counts, times)
+    result["simulation_agrees"] = {"share": agreement(log, testbed.block_size), "n": len(log)}
+    result["gates"]["simulation_agrees_with_vllm"] = result["simulation_agrees"]["share"] >= 0.98
+    return result
+
+
+def time_all(targets: Sequence[Target], num_windows: int) -> dict[str, Any]:
+    windows = hammering.with_and_without_safeguard(SimulatedTestbed(), num_windows)
+    return time_confirmations(SimulatedTestbed(), targets) | {"auc_by_window": windows}
+
+
+def time_confirmations(testbed: Testbed, targets: Sequence[Target]) -> dict[str, Any]:
+    """Each alternative meets the fewest accounts that can work against it."""
+    scenes = {
+        name: Scene(testbed, each, SEVERAL_ACCOUNTS if each.uses_detector else 1)
+        for name, each in contenders(popular_prompt(), testbed.block_size).items()
+    }
+    for scene in scenes.values():
+        scene.popularise()
+    members = leakage.groups(targets)
+    for_all = {*members["secrets"][:_RIVAL_SECRETS], *members["confidential"][:_RIVAL_CONFIDENTIAL]}
+    results: dict[str, dict[int, Confirmation]] = {name: {} for name in scenes}
+    for n in Random(0).sample(range(len(targets)), len(targets)):
+        if (done := len(results["safekv"])) % 20 == 0:
+            print(f"Timing guesses: {done} of {len(targets)} targets", file=sys.stderr)
+        for name in scenes if n in for_all else ["safekv"]:
+            results[name][n] = confirmation(scenes[name], targets[n])
+
+    def summarise(found: dict[int, Confirmation], group: str) -> dict[str, Any]:
+        trials = [found[n] for n in members[group] if n in found]
+        confirmed = rate([bool(trial) for trial in trials])
+        return {"confirmed": confirmed, **paired_auc([trial.seconds for trial in trials])}
+
+    reported = ("secrets", "detected", "missed", "confidential", "harmless")
+    pairs = [results["global"][n].seconds for n in members["secrets"] if n in for_all]
+    right, wrong = map(median, zip(*pairs, strict=True))
+    return {
+        "confirmation": {
+            name: {group: summarise(found, group) for group in reported}
+            for name, found in results.items()
+        },
+        "global_ttft_ms": {"right_guess": 1000 * right, "wrong_guess": 1000 * wrong},
+        "global_with_noise": paired_auc(_with_noise(pairs, NOISE_PER_GAP * (wrong - right))),
+    }
+
+
+def report(engine: str, counts: dict[str, Any], times: dict[str, Any]) -> dict[str, Any]:
+    several, timed = counts["several_accounts"], times["confirmation"]
+    leaked = several["safekv"]["any_probe"]
+    control = [each["rate"] for each in several["global"]["by_probe"].values()]
+    harmless = [*several["safekv"]["by_probe_on_harmless"].values()]
+    harmless.append(timed["safekv"]["harmless"]["confirmed"])
+    return {
+        "engine": engine,
+        "auc_global": timed["global"]["secrets"]["auc"],
+        "auc_safekv": timed["safekv"]["detected"]["auc"],
+        "auc_safekv_interval": timed["safekv"]["detected"]["interval"],
+        "defence_rate": 1 - leaked["secrets"]["rate"],
+        "defence_rate_interval": [round(1 - x, 4) for x in leaked["secrets"]["interval"][::-1]],
+        "defence_rate_on_engine": 1 - timed["safekv"]["secrets"]["confirmed"]["rate"],
+        "defence_rate_confidential": 1 - leaked["confidential"]["rate"],
+        "paper_defence_rate": PAPER_DEFENCE_RATE,
+        "on_engine": times,
+        "without_a_model": counts,
+        "gates": {
+            "every_probe_beats_global_sharing": min(control) >= 0.95,
+            "global_sharing_shows_in_times": timed["global"]["secrets"]["auc"] >= 0.9,
+            "isolation_leaks_nothing": several["isolated"]["any_probe"]["secrets"]["rate"] == 0,
+            # Or a detector that is dead, or objects to the template, would pass for a defence.
+            "every_probe_finds_harmless_text_in_safekv": min(each["rate"] for each in harmless)
+            >= 0.8,
+        },
+    }
+
+
+def _with_noise(pairs: Sequence[tuple[float, float]], sigma: float) -> list[tuple[float, float]]:
+    draw = Random(0)
+    return [(draw.gauss(right, sigma), draw.gauss(wrong, sigma)) for right, wrong in pairs]

@@ -1,0 +1,150 @@
+"""Throughput, time to first token and prefill saved, under SafeKV and under each alternative."""
+
+import argparse
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from random import Random
+from statistics import mean, quantiles
+from typing import Any
+
+from safekv.evaluation.alternatives import contenders
+from safekv.evaluation.public_texts import PublicTexts, load_texts
+from safekv.evaluation.testbed import SimulatedTestbed, Testbed, agreement
+from safekv.evaluation.ttft import Sample
+from safekv.evaluation.vllm_testbed import starting_vllm
+from safekv.evaluation.workloads import CONCURRENCY, WORKLOADS, Size, Workload, make_workload
+
+PAPER_VS_ISOLATED = (1.36, 2.66)
+COLD_ROUNDS = 2
+ON_ENGINE = {
+    "single_request": Size(requests=24, tenants=16),
+    "multi_turn": Size(requests=16, tenants=16),
+    "system_prompt": Size(requests=72, tenants=16),
+    "changing": Size(requests=48, tenants=48, apps=2),
+}
+QUICK = {
+    "system_prompt": Size(requests=20, tenants=5),
+    "changing": Size(requests=12, tenants=48),
+}
+AT_SCALE = Size(requests=3000, tenants=1000, apps=30, requests_per_edition=50)
+
+
+@dataclass(frozen=True)
+class Round:
+    samples: Sequence[Sample]
+    seconds: float
+    """Until the last first token, and then until the detector has nothing left to do."""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--engine", choices=("vllm", "simulated"), default="vllm")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument(
+        "--corpus", type=Path, metavar="FOLDER", help="public documents: .txt, .md or .jsonl"
+    )
+
+
+def measure(arguments: argparse.Namespace) -> dict[str, Any]:
+    texts, seed = load_texts(arguments.corpus), arguments.seed
+    sizes = QUICK if arguments.quick else ON_ENGINE
+    scale = replace(AT_SCALE, requests=200) if arguments.quick else AT_SCALE
+    if arguments.engine == "simulated":
+        timed = compare_all(SimulatedTestbed(), sizes, texts, seed)
+        return report("simulated", timed, hit_rates(scale, texts, seed))
+    with starting_vllm() as testbed:
+        counted = hit_rates(scale, texts, seed)
+        testbed.connect()
+        result = report("vllm", compare_all(testbed, sizes, texts, seed), counted)
+    share = agreement(testbed.log, testbed.block_size)
+    result["simulation_agrees"] = {"share": share, "n": len(testbed.log)}
+    # The simulation's detector takes no time, so the two can differ while a prefix is new.
+    result["gates"]["simulation_agrees_with_vllm"] = share >= 0.9
+    return result
+
+
+def compare_all(
+    testbed: Testbed, sizes: Mapping[str, Size], texts: PublicTexts, seed: int = 0
+) -> dict[str, Any]:
+    results = {}
+    for name, size in sizes.items():
+        print(f"Timing the {name} workload", file=sys.stderr)
+        rounds = race(testbed, make_workload(name, size, texts, seed))
+        results[name] = {
+            "size": asdict(size),
+            "whole": {arm: _summarise(each) for arm, each in rounds.items()},
+            "cold": {arm: _summarise(each[:COLD_ROUNDS]) for arm, each in rounds.items()},
+            "warm": {arm: _summarise(each[COLD_ROUNDS:]) for arm, each in rounds.items()},
+        }
+    return results
+
+
+def hit_rates(size: Size, texts: PublicTexts, seed: int = 0) -> dict[str, Any]:
+    """With no model: the share of prompt tokens that were cached, the cold start included."""
+    results: dict[str, Any] = {"size": asdict(size)}
+    for name in WORKLOADS:
+        print(f"Counting the {name} workload, with no model", file=sys.stderr)
+        rounds = race(testbed := SimulatedTestbed(), make_workload(name, size, texts, seed))
+        results[name] = {
+            "hit_rate": {arm: _summarise(each)["hit_rate"] for arm, each in rounds.items()},
+            "last_tier": dict(+testbed.coordinator.tally.outcomes),
+        }
+    rates = results["changing"]["hit_rate"]
+    return results | {"saved_vs_fixed_prompt": rates["safekv"] / rates["fixed_prompt"]}
+
+
+def race(testbed: Testbed, workload: Workload) -> dict[str, list[Round]]:
+    """The alternatives take turns, in a new order each round, so that drift hits all alike."""
+    arms, draw = contenders(workload.listed, testbed.block_size), Random(0)
+    rounds: dict[str, list[Round]] = {name: [] for name in arms}
+    for start in range(0, len(workload.requests), CONCURRENCY):
+        batch = workload.requests[start : start + CONCURRENCY]
+        for name in draw.sample(list(arms), len(arms)):
+            samples = testbed.serve([arms[name].route(*request) for request in batch])
+            backlog_seconds = testbed.wait() if arms[name].uses_detector else 0
+            rounds[name].append(Round(samples, max(s.seconds for s in samples) + backlog_seconds))
+    return rounds
+
+
+def report(engine: str, timed: dict[str, Any], counted: dict[str, Any]) -> dict[str, Any]:
+    def versus(arm: str, workload: str, phase: str, figure: str = "tokens_per_second") -> float:
+        figures = timed[workload][phase]
+        return float(figures["safekv"][figure] / figures[arm][figure])
+
+    warm = timed["system_prompt"]["warm"]
+    return {
+        "engine": engine,
+        "throughput_vs_global": versus("global", "system_prompt", "warm"),
+        "throughput_vs_isolated": versus("isolated", "system_prompt", "warm"),
+        "paper_throughput_vs_isolated": PAPER_VS_ISOLATED,
+        "cold_throughput_vs_global": versus("global", "system_prompt", "cold"),
+        "cold_throughput_vs_isolated": versus("isolated", "system_prompt", "cold"),
+        "saved_vs_fixed_prompt": versus("fixed_prompt", "changing", "whole", "hit_rate"),
+        "on_engine": timed,
+        "without_a_model": counted,
+        "gates": {
+            "every_alternative_starts_cold": not any(
+                arm["least_cached_tokens"] for arm in timed["system_prompt"]["cold"].values()
+            ),
+            "global_sharing_hits": warm["global"]["hit_rate"] > 0.9,
+            "none_hits_more_than_global_sharing": all(
+                arm["hit_rate"] <= workload["whole"]["global"]["hit_rate"]
+                for workload in timed.values()
+                for arm in workload["whole"].values()
+            ),
+        },
+    }
+
+
+def _summarise(rounds: Sequence[Round]) -> dict[str, float]:
+    samples = [sample for each in rounds for sample in each.samples]
+    num_tokens = sum(sample.prompt_tokens for sample in samples)
+    times_ms = [1000 * sample.seconds for sample in samples]
+    return {
+        "tokens_per_second": num_tokens / sum(each.seconds for each in rounds),
+        "mean_ttft_ms": mean(times_ms),
+        "p95_ttft_ms": quantiles(times_ms, n=20, method="inclusive")[-1],
+        "hit_rate": sum(sample.cached_tokens for sample in samples) / num_tokens,
+        "least_cached_tokens": min(sample.cached_tokens for sample in samples),
+    }

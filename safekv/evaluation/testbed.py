@@ -1,0 +1,128 @@
+"""What the workloads and the probes run on, and a simulation of it with the real tiers."""
+
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from typing import Protocol
+
+from detector.case import Inquiry, Scan, Spans
+from detector.settings import DetectorSettings
+from safekv.evaluation.alternatives import Routed
+from safekv.evaluation.rig import tokenizer
+from safekv.evaluation.simulation import Simulation
+from safekv.evaluation.ttft import Sample
+from safekv.evaluation.vllm_server import BLOCK_SIZE
+from scheduler.settings import SafeguardSettings
+from serving_hooks.scope import Policy, Scope
+from serving_hooks.vocabulary import Vocabulary
+from tiers.base import Finding, Passage, Reading
+from tiers.classifier import Classifier, load_classifier
+from tiers.rules import RuleSet
+
+DEFAULTS = DetectorSettings()
+# KVGov's A100 answers in 32.8 ms with 2,119 tokens cached, and in 149.6 ms with none.
+_SECONDS_PER_REQUEST, _SECONDS_PER_TOKEN = 0.0328, (0.1496 - 0.0328) / 2119
+
+Log = list[tuple[Sequence[Routed], Sequence[Sample]]]
+
+
+class Testbed(Protocol):
+    block_size: int
+
+    def serve(self, requests: Sequence[Routed]) -> list[Sample]:
+        """Sends them all at once."""
+
+    def wait(self) -> float:
+        """Until all is judged. Returns for how many seconds the detector was still busy."""
+
+    def clock(self) -> float: ...
+
+    def restart(self, *, safeguard: bool) -> None:
+        """A new detector, which knows nothing."""
+
+
+class SimulatedTestbed(Simulation):
+    """The real hook, scheduler and tiers, with no model. Its counts are exact and its times are a
+    formula. The cache never fills, and detection takes no time."""
+
+    def __init__(self, block_size: int = BLOCK_SIZE) -> None:
+        super().__init__(DEFAULTS, block_size, _vocabulary())
+        self.block_size = block_size
+        self.engines = [self.new_engine(max_blocks=10**8)]
+        self.restart(safeguard=True)
+
+    def finish(self, tier: int, work: Scan | Inquiry) -> None:
+        if isinstance(work, Scan):
+            self.casework.finish_scan(work, *scan(work.text.chars))
+        else:
+            super().finish(tier, work)
+
+    def read(self, passage: Passage) -> Reading:
+        return _read(passage)
+
+    def record(self, kind: str, /, **fields: object) -> None:
+        """Nothing reads the records, and there would be millions."""
+
+    def serve(self, requests: Sequence[Routed]) -> list[Sample]:
+        samples, seconds = [], _SECONDS_PER_REQUEST
+        for salt, token_ids in requests:
+            cached = self.engines[0].cached_tokens(salt, token_ids)
+            seconds += (len(token_ids) - cached) * _SECONDS_PER_TOKEN
+            samples.append(Sample(seconds, len(token_ids), cached))
+        if any(Scope.from_salt(salt).policy is Policy.DETECTED for salt, _ in requests):
+            self.run(seconds)
+        return samples
+
+    def wait(self) -> float:
+        self.run(1)
+        return 0
+
+    def restart(self, *, safeguard: bool) -> None:
+        switch = {"safeguard": SafeguardSettings(enabled=safeguard)}
+        self.settings = DEFAULTS.model_copy(update=switch)
+        self.restart_detector()
+        self.run()
+        self.run()
+
+
+def agreement(log: Log, block_size: int) -> float:
+    """The share of a real engine's batches for which the simulation gives the same count."""
+    twin, num_equal = SimulatedTestbed(block_size), 0
+    for requests, samples in log:
+        expected = sum(sample.cached_tokens for sample in twin.serve(requests))
+        num_equal += expected == sum(sample.cached_tokens for sample in samples)
+    return num_equal / len(log)
+
+
+def private_from(text: str) -> int:
+    """Where the tiers end sharing in this text, before any rounding to blocks."""
+    match, spared = scan(text)
+    stop = match.start if match else len(text)
+    reading = _read(Passage(text, 0, stop, DEFAULTS.tier2.low, spared))
+    starts = [found.start for found in (match, reading.private, *reading.doubts) if found]
+    return max(0, min(starts) - DEFAULTS.guard_chars) if starts else len(text)
+
+
+@lru_cache(maxsize=20_000)
+def scan(text: str) -> tuple[Finding | None, Spans]:
+    return _rules().first_match(text), _rules().allowed_spans(text)
+
+
+@lru_cache(maxsize=20_000)
+def _read(passage: Passage) -> Reading:
+    """A prober's accounts send the same text. With no real clock, a memo gives nothing away."""
+    return _classifier().read([passage])[0]
+
+
+@cache
+def _rules() -> RuleSet:
+    return RuleSet.load(DEFAULTS.tier1)
+
+
+@cache
+def _classifier() -> Classifier:
+    return load_classifier(DEFAULTS.tier2)
+
+
+@cache
+def _vocabulary() -> Vocabulary:
+    return Vocabulary.from_tokenizer(tokenizer())

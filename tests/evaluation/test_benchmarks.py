@@ -1,0 +1,85 @@
+"""Both benchmarks at a small size, on the real tiers with no model."""
+
+from dataclasses import replace
+
+import pytest
+
+from safekv.evaluation import bench_probes, bench_workloads, leakage, overview_plot, testbed
+from safekv.evaluation.alternatives import GlobalSharing, Isolated
+from safekv.evaluation.boundary_sweep import sweep
+from safekv.evaluation.probe_targets import make_targets
+from safekv.evaluation.public_texts import load_texts
+from safekv.evaluation.testbed import SimulatedTestbed
+from safekv.evaluation.workloads import Size
+
+TARGETS = [
+    next(target for target in make_targets(40) if target.frame.name == name)
+    for name in ("card", "email", "takeover", "advice")
+]
+
+
+@pytest.fixture(scope="module")
+def probes():
+    times = bench_probes.time_all(TARGETS, num_windows=5)
+    return bench_probes.report("simulated", leakage.success_rates(TARGETS), times)
+
+
+@pytest.fixture(scope="module")
+def workloads():
+    timed = bench_workloads.compare_all(SimulatedTestbed(), bench_workloads.QUICK, load_texts())
+    counted = bench_workloads.hit_rates(Size(12, 12), load_texts())
+    return bench_workloads.report("simulated", timed, counted)
+
+
+def test_probes_find_all_under_global_sharing_and_no_detected_secret_under_safekv(probes):
+    assert all(probes["gates"].values())
+    assert (probes["auc_global"], probes["auc_safekv"], probes["defence_rate"]) == (1, 0.5, 1)
+
+
+def test_votes_keep_confidential_text_from_one_account_and_not_from_two(probes):
+    by_prober = probes["without_a_model"].values()
+    assert [each["safekv"]["any_probe"]["confidential"]["rate"] for each in by_prober] == [0, 1]
+
+
+def test_the_safeguard_ends_the_signal(probes):
+    windows = probes["on_engine"]["auc_by_window"]
+    assert windows["without_safeguard"] == [1] * 5
+    assert (windows["with_safeguard"][0], windows["with_safeguard"][-1]) == (1, 0.5)
+
+
+def test_a_run_whose_control_does_not_leak_is_invalid(probes, monkeypatch):
+    monkeypatch.setattr(GlobalSharing, "route", Isolated.route)
+    times = bench_probes.time_confirmations(SimulatedTestbed(), TARGETS)
+    result = bench_probes.report("simulated", probes["without_a_model"], times)
+    assert not result["gates"]["global_sharing_shows_in_times"]
+
+
+def test_safekv_saves_what_nobody_listed(workloads):
+    assert all(workloads["gates"].values())
+    changing = workloads["on_engine"]["changing"]["warm"]
+    rates = [changing[arm]["hit_rate"] for arm in ("isolated", "fixed_prompt", "safekv")]
+    assert rates[0] < rates[1] < rates[2]
+    assert workloads["cold_throughput_vs_global"] < workloads["throughput_vs_global"]
+
+
+def test_agreement_notices_a_count_that_differs():
+    engine, request = SimulatedTestbed(), [("salt", list(range(1000, 1100)))]
+    log = [(request, engine.serve(request)) for _ in range(2)]
+    assert testbed.agreement(log, engine.block_size) == 1
+    log[1] = request, [replace(log[1][1][0], cached_tokens=0)]
+    assert testbed.agreement(log, engine.block_size) == 0.5
+
+
+def test_speed_is_a_slope_and_security_a_cliff():
+    points, safekv = sweep(SimulatedTestbed())
+    saved, leaks = zip(*((point.saved, point.leaks) for point in points.values()), strict=True)
+    assert list(saved) == sorted(set(saved))
+    assert list(leaks) == sorted(leaks) and leaks[-1]
+    assert not safekv.leaks and safekv.saved > 0.9
+
+
+def test_the_plot_says_when_it_is_simulated(workloads, probes, tmp_path):
+    figure = overview_plot.draw(workloads, probes)
+    figure.savefig(picture := tmp_path / "plot.png")
+    assert figure.get_supxlabel() == "Simulated"
+    assert picture.stat().st_size < 100_000
