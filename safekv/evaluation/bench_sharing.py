@@ -39,7 +39,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def measure(arguments: argparse.Namespace) -> dict[str, Any]:
-    halves = asyncio.run(_run(arguments.engine, num_rounds=1 if arguments.quick else 5))
+    try:
+        halves = asyncio.run(_run(arguments.engine, num_rounds=1 if arguments.quick else 5))
+    except asyncio.CancelledError:
+        raise KeyboardInterrupt from None
     return {"engine": arguments.engine, "threads": vllm_server.num_threads(), **summarise(halves)}
 
 

@@ -102,7 +102,7 @@ class SafeKVScheduler(_BorrowingScheduler):
 
     def __init__(self, vllm_config: Any, *args: Any, **kwargs: Any) -> None:
         _log_as_vllm_does()
-        # Before vLLM's own start, which would connect a connector and open the event socket.
+        # Before the scheduler's own start, which would open the event socket.
         support.refuse_unless_isolating(_setup(vllm_config))
         if not hasattr(Request, "update_block_hashes"):
             raise support.RefusedError("this vLLM gives no way to salt a request that has no salt.")

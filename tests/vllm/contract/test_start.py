@@ -109,7 +109,7 @@ def test_with_no_detector_it_says_so(start, monkeypatch, caplog):
     ],
 )
 def test_what_would_break_isolation_is_refused(start, monkeypatch, options, cause):
-    # Refused before vLLM's own start, so that nothing connects or listens.
+    # Refused before the scheduler's own start, so that nothing connects or listens.
     monkeypatch.delattr("vllm.v1.core.sched.scheduler.Scheduler.__init__")
     with pytest.raises(RefusedError, match=cause):
         start(**options)
