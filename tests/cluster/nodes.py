@@ -5,11 +5,13 @@ import sys
 
 assert os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0"
 
+os.environ["RAY_TMPDIR"] = os.environ["HOME"]
+
 from ray.cluster_utils import Cluster  # noqa: E402
 
 SMALL = {"object_store_memory": 80 * 2**20}
 
-head = {"num_cpus": 0, "include_dashboard": False, "temp_dir": os.environ["HOME"]}
+head = {"num_cpus": 0, "include_dashboard": False}
 cluster = Cluster(
     initialize_head=True, head_node_args=head | SMALL | {"_system_config": {"worker_niceness": 0}}
 )

@@ -30,6 +30,7 @@ class Nodes:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         self.process = subprocess.Popen([sys.executable, script], text=True, **pipes)
         self.address = self.process.stdout.readline().strip()
+        assert self.address
 
     async def tell(self, command):
         print(command, file=self.process.stdin, flush=True)
