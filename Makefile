@@ -10,7 +10,7 @@ demo: $(INSTALLED)
 	@$(BIN)/safekv demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	$(BIN)/pytest --durations=10
 
 test-vllm: $(INSTALLED)
 	tests/vllm/run.sh
