@@ -55,9 +55,13 @@ def keys_of(section):
         yield from keys_of(value) if isinstance(value, BaseModel) else [name]
 
 
+def is_documented(key):
+    return re.search(rf"\b{key}[`:]", MANUAL)
+
+
 def test_every_setting_and_command_is_in_the_manual():
     variables = [f"SAFEKV_{field.name.upper()}" for field in msgspec.structs.fields(HookSettings)]
-    keys = [key for key in [*keys_of(Settings()), *variables] if f"{key}`" not in MANUAL]
+    keys = [key for key in [*keys_of(Settings()), *variables] if not is_documented(key)]
     assert keys + [name for name in COMMANDS if f"safekv {name}" not in MANUAL] == []
 
 
