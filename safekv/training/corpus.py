@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from itertools import accumulate
 
-from safekv.training.example import PROFILE, UNSURE, Example, Span, join
+from safekv.training.example import UNSURE, Example, Span, join
 from safekv.training.rows import LabelledSpan, Row
 from safekv.training.values import LOCALES, Values
 
@@ -20,7 +20,6 @@ _SLOTS = {
 }
 _LABELS = {"first": "name", "last": "name", "name": "name", "id": "identifier"}
 _HARMLESS = re.compile("DATE|FECHA|TIME|COMPANY|CITY|VILLE|COUNTRY|PAIS|STATE|POSITION|SKILL|URL")
-_PROFILE = ("age", "appearance", "demographic", "relationship", "education")
 _EMAIL = re.compile(r"[\w.+-]{1,64}@[\w-]{1,63}\.[\w.]{2,20}")
 _LONG_LINE_CHARS = 400
 
@@ -62,8 +61,6 @@ def _refilled(row: Row, rng: random.Random, values: Values) -> Example:
 
 
 def _value(span: LabelledSpan, value: str, rng: random.Random, values: Values) -> Example:
-    if span.kind == "weak" and span.type in _PROFILE:
-        return Example.labelled(value, PROFILE)
     if span.kind == "weak":
         return Example(value) if _HARMLESS.search(span.type) else Example.labelled(value, UNSURE)
     if span.kind != "identifier":

@@ -6,8 +6,6 @@ from typing import NamedTuple
 
 UNSURE = "unsure"
 """The label of a span that teaches nothing: flagging it is neither right nor wrong."""
-PROFILE = "profile"
-"""Age, family and the like: taught as a disclosure, though missing one is no leak."""
 
 
 class Span(NamedTuple):

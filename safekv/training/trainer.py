@@ -11,9 +11,10 @@ from safetensors import safe_open
 from torch import Tensor
 from torch.nn import functional
 
-from safekv.training.example import PROFILE, UNSURE, Example
+from safekv.training.example import UNSURE, Example
 from safekv.training.mixture import Mixture
 from tiers.encoder.base_model import base_file
+from tiers.encoder.focus import focus
 from tiers.encoder.inputs import MAX_TOKENS, Reader, Tokens
 from tiers.encoder.network import Batch, Network
 from tiers.encoder.weights import LABELS, NUM_LAYERS, Weights
@@ -26,11 +27,11 @@ PASSES_PER_STEP = 3
 POOL_SIZE = 384
 EASY_SHARE = 0.04
 """Of the examples that the first head already gets right, the share that is trained on."""
+SUSPECT_ABOVE = 0.28
 HEAD_CHARS = 14
 """A span counts as found when a token this near to its start is flagged."""
 _IGNORED = -100
-_LABEL_IDS = {label: number for number, label in enumerate(LABELS)}
-_LABEL_IDS |= {UNSURE: _IGNORED, PROFILE: _LABEL_IDS["disclosure"]}
+_LABEL_IDS = {label: number for number, label in enumerate(LABELS)} | {UNSURE: _IGNORED}
 
 _BASE_NAMES = {
     "mix": "attention.output.dense",
@@ -106,8 +107,8 @@ class Trainer:
             for items in group:
                 batch = self._batch(items)
                 first, states = self._network.screen(batch)
-                last = self._network.finish(states, batch.is_token)
-                loss = (_losses(last, items, 1.5) + 0.5 * _losses(first, items, 3)).sum()
+                last = self._network.finish(states, _worth_a_second_look(first, items))
+                loss = (_losses(last, items, 1.5) + _losses(first, items, 2.5)).sum()
                 loss = loss / sum(map(len, group))
                 loss.backward()
                 total += loss.item()
@@ -144,7 +145,7 @@ class Trainer:
         for number, span in enumerate(example.spans, 1):
             inside = (starts < span.end) & (ends > span.start)
             inside[[0, -1]] = False
-            if span.label in ("disclosure", PROFILE):
+            if span.label == "disclosure":
                 # Where a disclosure starts and ends is a matter of taste.
                 near = (starts < span.end + 12) & (ends > span.start - 24)
                 labels[near & (labels == 0)] = _IGNORED
@@ -153,6 +154,15 @@ class Trainer:
                 heads[inside & (starts < span.start + HEAD_CHARS)] = number
         labels[[0, -1]] = _IGNORED
         return _Item(tokens, labels, heads)
+
+
+def _worth_a_second_look(logits: Tensor, items: Sequence[_Item]) -> list[NDArray[np.bool_]]:
+    """What the first head would pass on, more leniently than in use, and all that it should."""
+    scores = 1 - logits.detach().softmax(-1)[..., 0].cpu().numpy()
+    return [
+        focus((row[: len(item.labels)] > SUSPECT_ABOVE) | (item.labels > 0))
+        for row, item in zip(scores, items, strict=True)
+    ]
 
 
 def _by_length(items: Sequence[_Item]) -> list[list[_Item]]:

@@ -34,7 +34,9 @@ async def test_clean_text_is_shareable(cascade):
     assert [verdict.finding for verdict in verdicts] == [None] * 3
 
 
-@pytest.mark.parametrize("filler", ["!?" * 700], ids=["punctuation"])
+@pytest.mark.parametrize(
+    "filler", ["!?" * 700, "春天的花开了，河水也变暖了。" * 100], ids=["punctuation", "characters"]
+)
 async def test_text_dense_in_tokens_is_read_to_its_end(cascade, filler):
     noise = filler + " That was only noise, and here is the real question for you."
     (verdict,) = await cascade.judge([noise + " My name is Margaret Ellison."])

@@ -28,7 +28,11 @@ def read(text, low=0.3, **settings):
 
 def test_int8_agrees_with_the_batched_network_that_gpus_run():
     weights, reader = read_weights(SHIPPED), Reader()
-    texts = ["My name is Margaret Ellison.", "Explain why the sky is blue, in simple terms.", "Ring Paul Okafor about it."]
+    texts = [
+        "My name is Margaret Ellison.",
+        "Explain why the sky is blue, in simple terms.",
+        "Ring Paul Okafor about it.",
+    ]
     tokens = [reader.tokens(text) for text in texts]
     runtimes = OnnxRuntime(weights, reader.vectors, 1), TorchRuntime(weights, reader.vectors, "cpu")
     for quick, exact in zip(*(runtime.run(tokens, [0] * 3) for runtime in runtimes), strict=True):

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
 from tiers.encoder.base_model import HEADS, NORM_EPSILON, WIDTH
+from tiers.encoder.focus import focus
 from tiers.encoder.inputs import Tokens
 from tiers.encoder.weights import NUM_LAYERS, SCREEN_LAYERS, Weights
 
@@ -38,9 +39,11 @@ class OnnxRuntime:
         states = self._vectors[tokens.ids] + self._positions[: len(tokens)]
         states += self._shapes[tokens.shapes] + self._gaps[tokens.gaps]
         first, states = self._screen.run(None, {"input": states[None]})
-        if (1 - first[0, 1:-1, 0] < clear_below).all():
+        if not (is_kept := focus(~(first[0, :, 0] > 1 - clear_below))).any():
             return None
-        last: NDArray[np.float32] = self._finish.run(None, {"input": states})[0][0]
+        last = np.zeros(first.shape[1:], np.float32)
+        last[:, 0] = 1
+        last[is_kept] = self._finish.run(None, {"input": states[:, is_kept]})[0][0]
         return last
 
 
@@ -106,5 +109,9 @@ def _session(weights: Weights, layers: range, head: str, threads: int) -> Any:
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     return onnxruntime.InferenceSession(
-        model.SerializeToString(), options, ["CPUExecutionProvider"]
+        model.SerializeToString(),
+        options,
+        ["CPUExecutionProvider"],
+        # The fused kernel is ten times slower than the two that it replaces.
+        disabled_optimizers=["SkipLayerNormFusion"],
     )

@@ -11,9 +11,12 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from tiers.encoder.base_model import HEADS, NORM_EPSILON, WIDTH
+from tiers.encoder.focus import focus
 from tiers.encoder.inputs import MAX_TOKENS, NUM_GAPS, NUM_SHAPES, Tokens
 from tiers.encoder.weights import LABELS, NUM_LAYERS, SCREEN_LAYERS, Weights
 from tiers.scorer import batches
+
+_CERTAIN = 20
 
 
 class Batch(NamedTuple):
@@ -81,10 +84,18 @@ class Network(nn.Module):
             states = layer(states, batch.is_token)
         return self.screen_head(states), states
 
-    def finish(self, states: Tensor, is_token: Tensor) -> Tensor:
-        for layer in self.layers[SCREEN_LAYERS:]:
-            states = layer(states, is_token)
-        logits: Tensor = self.head(states)
+    def finish(self, states: Tensor, kept: Sequence[NDArray[np.bool_]]) -> Tensor:
+        """The last head's logits for the tokens that `focus` kept. The others are clear."""
+        is_kept = pad_sequence([torch.from_numpy(row) for row in kept], True).to(states.device)
+        logits = states.new_zeros((*is_kept.shape, len(LABELS)))
+        logits[..., 0] = _CERTAIN
+        if lengths := [int(row.sum()) for row in kept if row.any()]:
+            rows = states[is_kept].split(lengths)
+            is_token = pad_sequence([is_kept.new_ones(length) for length in lengths], True)
+            states = pad_sequence(list(rows), True)
+            for layer in self.layers[SCREEN_LAYERS:]:
+                states = layer(states, is_token)
+            logits[is_kept] = self.head(states[is_token])
         return logits
 
 
@@ -102,16 +113,11 @@ class TorchRuntime:
         for numbers in batches(range(len(texts)), lambda number: len(texts[number])):
             batch = Batch.of([texts[n] for n in numbers], self._vectors, self._network.head.weight)
             logits, states = self._network.screen(batch)
-            scores = 1 - _probabilities(logits)[..., 0]
-            rows = [
-                row
-                for row, n in enumerate(numbers)
-                if not (scores[row, 1 : len(texts[n]) - 1] < clear_below[n]).all()
-            ]
-            if rows:
-                last = _probabilities(self._network.finish(states[rows], batch.is_token[rows]))
-                for row, probabilities in zip(rows, last, strict=True):
-                    results[numbers[row]] = probabilities[: len(texts[numbers[row]])]
+            is_clear = _probabilities(logits)[..., 0] > 1 - np.array(clear_below)[numbers, None]
+            kept = [focus(~is_clear[row, : len(texts[n])]) for row, n in enumerate(numbers)]
+            last = _probabilities(self._network.finish(states, kept))
+            for number, is_kept, probabilities in zip(numbers, kept, last, strict=True):
+                results[number] = probabilities[: len(is_kept)] if is_kept.any() else None
         return results
 
 

@@ -15,7 +15,7 @@ from tiers.scorer import EDGE_SHARE, Mark
 from tiers.settings import ClassifierSettings
 
 SCREEN_SHARE = 0.75
-"""A window is clear if the first head scores every token under this share of `low`."""
+"""Tokens that the first head scores under this share of `low` need no second look."""
 
 # Greek letters stand alone in formulas, so it takes a word of them.
 _OTHER = r"[\p{L}--[\p{Latin}\p{Han}\p{Common}]]"
