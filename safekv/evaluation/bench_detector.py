@@ -1,0 +1,186 @@
+"""Tiers 1 and 2 beside Presidio, on one thread: leaks, clean text kept, and speed.
+
+Speeds are characters per CPU second, one text at a time, with the rivals taking turns.
+"""
+
+import argparse
+import asyncio
+import random
+import sys
+import time
+from collections.abc import Callable, Sequence
+from importlib.resources import files as package_files
+from itertools import cycle
+from pathlib import Path
+from typing import Any
+
+from safekv.commands.options import add_config
+from safekv.errors import UserError
+from safekv.evaluation.leak_and_kept import leak_and_kept, plot
+from safekv.evaluation.presidio import Presidio
+from safekv.settings import load_settings
+from safekv.training.rows import Row, read_rows
+from tiers.base import Finding, Passage
+from tiers.cascade import Cascade, Verdict
+from tiers.settings import TierSettings, ValidatorSettings
+
+SAMPLE = Path(__file__).with_name("detector_sample.jsonl")
+LOWS = (0.2, 0.3, 0.5, 0.65)
+TIMED_CHARS = 200_000
+TURN_CHARS = 20_000
+QUICK_ROWS = 60
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--corpus", type=Path, nargs="+", metavar="FILE", help="labelled JSON Lines, as for `train`"
+    )
+    add("--plot", type=Path, metavar="FILE", help="vary `low` too, and draw leak against kept")
+    add("--spacy-model", default="en_core_web_lg", metavar="NAME", help="for Presidio")
+    add_config(parser)
+
+
+def measure(arguments: argparse.Namespace) -> dict[str, Any]:
+    rng = random.Random(0)
+    files = {path.stem: read_rows(path) for path in arguments.corpus or [SAMPLE]}
+    if arguments.quick and arguments.corpus:
+        files = {name: rng.sample(rows, min(len(rows), QUICK_ROWS)) for name, rows in files.items()}
+    tiers = load_settings(arguments.config).detector
+    tier2 = tiers.tier2.model_copy(update={"threads": 1, "device": "cpu"})
+    settings = TierSettings(tier1=tiers.tier1, tier2=tier2, tier3=ValidatorSettings(enabled=False))
+    cascade, presidio = Cascade(settings), Presidio(arguments.spacy_model)
+    system_prompt = (package_files("safekv_configs") / "demo_prompt.txt").read_text("utf-8")
+
+    with asyncio.Runner() as runner:
+
+        def judge(text: str) -> Verdict:
+            return runner.run(cascade.judge([text]))[0]
+
+        _say("Scoring")
+        verdicts = {name: [judge(row.text) for row in rows] for name, rows in files.items()}
+        result = _quality(files, verdicts, cascade, presidio)
+        # A text that is stopped early would flatter the cascade, so only whole ones are timed.
+        clean = [
+            row.text
+            for name, rows in files.items()
+            for row, verdict in zip(rows, verdicts[name], strict=True)
+            if not row.spans and not verdict.finding
+        ]
+        if not arguments.corpus:
+            clean.append(system_prompt)
+        if not clean:
+            raise UserError("the corpus holds no clean text that passes, so nothing can be timed")
+        rng.shuffle(clean)
+        _say("Timing")
+        result |= _speeds(clean, judge, cascade, presidio)
+        result |= _growth(system_prompt, settings, 250_000 if arguments.quick else 1_000_000)
+    if arguments.plot:
+        _say("Varying the threshold")
+        points = {low: _at_threshold(files, cascade, low) for low in LOWS if low <= tier2.high}
+        points[tier2.low] = {"leak": result["leak"], "kept": result["kept"]}
+        result["by_low"] = {str(low): points[low] for low in sorted(points)}
+        plot(result, arguments.plot)
+    result["gates"] = {
+        "one_thread": result.pop("cpu_per_wall_second") < 1.1,
+        "presidio_finds_a_name": presidio.boundaries("I am Jane Miller.")[1] is not None,
+        "long_texts_read_to_the_end": result.pop("read_to_the_end"),
+    }
+    return result
+
+
+def _say(stage: str) -> None:
+    print(f"{stage}...", file=sys.stderr)
+
+
+def _start(finding: Finding | None) -> int | None:
+    return finding.start if finding else None
+
+
+def _quality(
+    files: dict[str, list[Row]],
+    verdicts: dict[str, list[Verdict]],
+    cascade: Cascade,
+    presidio: Presidio,
+) -> dict[str, Any]:
+    def figures(boundaries: dict[str, Sequence[int | None]]) -> dict[str, Any]:
+        return leak_and_kept(files, boundaries)
+
+    rival = {name: [presidio.boundaries(row.text) for row in rows] for name, rows in files.items()}
+    rules = {
+        name: [cascade.rules.first_match(r.text) for r in rows] for name, rows in files.items()
+    }
+    doubts = [verdict.in_doubt for found in verdicts.values() for verdict in found]
+    return {
+        **figures({n: [_start(v.finding) for v in vs] for n, vs in verdicts.items()}),
+        "in_doubt": sum(doubts) / max(1, len(doubts)),
+        "tier1_alone": figures({n: [_start(f) for f in found] for n, found in rules.items()}),
+        "presidio": figures({n: [every for every, _ in pairs] for n, pairs in rival.items()}),
+        "presidio_tuned": figures({n: [tuned for _, tuned in pairs] for n, pairs in rival.items()}),
+    }
+
+
+def _at_threshold(files: dict[str, list[Row]], cascade: Cascade, low: float) -> dict[str, Any]:
+    def boundary(text: str) -> int | None:
+        return _start(asyncio.run(cascade.judge([text], low))[0].finding)
+
+    result = leak_and_kept(
+        files, {n: [boundary(r.text) for r in rows] for n, rows in files.items()}
+    )
+    return {"leak": result["leak"], "kept": result["kept"]}
+
+
+def _speeds(
+    texts: Sequence[str], judge: Callable[[str], object], cascade: Cascade, presidio: Presidio
+) -> dict[str, Any]:
+    rivals: dict[str, Callable[[str], object]] = {
+        "safekv": judge,
+        "presidio": presidio.analyse,
+        "tier1": cascade.rules.first_match,
+        "presidio_patterns": presidio.match_patterns,
+    }
+    seconds, num_chars, began = dict.fromkeys(rivals, 0.0), 0, time.perf_counter()
+    endless = cycle(texts)
+    while num_chars < TIMED_CHARS:
+        turn = [next(endless)]
+        while sum(map(len, turn)) < TURN_CHARS:
+            turn.append(next(endless))
+        for name, rival in rivals.items():
+            seconds[name] += _cpu_seconds(rival, turn)
+        num_chars += sum(map(len, turn))
+    return {
+        "speed_vs_presidio": seconds["presidio"] / seconds["safekv"],
+        "tier1_vs_presidio_patterns": seconds["presidio_patterns"] / seconds["tier1"],
+        "chars_per_second": {name: round(num_chars / spent) for name, spent in seconds.items()},
+        "cpu_per_wall_second": sum(seconds.values()) / (time.perf_counter() - began),
+    }
+
+
+def _growth(text: str, settings: TierSettings, longest: int) -> dict[str, Any]:
+    """`growth` is 1 if a long text takes the same time for each character as a short one."""
+    # With `high` at its top, a false alarm is only a doubt, and reading goes on.
+    tier2 = settings.tier2.model_copy(update={"high": 1})
+    cascade = Cascade(settings.model_copy(update={"tier2": tier2}))
+    seconds, stops = {}, list[Finding | None]()
+
+    def judge(long: str) -> None:
+        passage = Passage(long, 0, len(long), tier2.low, cascade.rules.allowed_spans(long))
+        stops.extend(
+            (cascade.rules.first_match(long), cascade.classifier.read([passage])[0].private)
+        )
+
+    for chars in (longest // 20, longest // 4, longest):
+        repeated = (text * (chars // len(text) + 1))[:chars]
+        seconds[chars] = _cpu_seconds(judge, [repeated])
+    return {
+        "seconds_by_chars": {str(chars): spent for chars, spent in seconds.items()},
+        "growth": seconds[longest] / seconds[longest // 20] / 20,
+        "read_to_the_end": not any(stops),
+    }
+
+
+def _cpu_seconds(work: Callable[[str], object], texts: Sequence[str]) -> float:
+    began = time.process_time()
+    for text in texts:
+        work(text)
+    return time.process_time() - began

@@ -1,0 +1,20 @@
+import pytest
+
+from safekv.evaluation.leak_and_kept import leak_and_kept
+from safekv.training.rows import Row
+
+
+def rows(count, *spans):
+    return [Row.model_validate({"text": "x" * 100, "spans": spans})] * count
+
+
+def test_figures_are_means_over_files_and_allow_for_imprecise_edges():
+    span = {"start": 30, "end": 40}
+    files = {
+        "private": rows(40, span),
+        "clean": rows(20),
+        "mixed": rows(20) + rows(20, span | {"class": "weak"}) + rows(3, span),
+    }
+    boundaries = {"private": [46, 47, None, 0] * 10, "clean": [66] * 20, "mixed": [None] * 43}
+    result = leak_and_kept(files, boundaries)
+    assert (result["leak"], result["kept"]) == pytest.approx((0.5, 0.75))
