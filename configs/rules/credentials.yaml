@@ -60,3 +60,16 @@ rules:
     pattern: '\$(?:2[aby]\$[0-9]{2}|argon2i?d?|6|y)\$[0-9a-z./$=,+]{24,}'
     hits: ['$2b$12$q7Lm2Rt9Vw4Xy1Zb8Ncq7Lm2Rt9']
     misses: ['$6$ and $7$']
+  - id: phrase_labelled
+    pattern: "(?<![a-z])(?:my|our|his|her) (?:[a-z']{1,20} ){0,2}\
+      (?:(?:recovery|seed|backup|secret) (?:phrase|words)|mnemonic|pass ?phrase)\
+      (?: is| are| was| begins?| starts?| reads?| ?[:=])(?: with)?:? [\"'`]?\
+      (?P<value>[a-z]{3,12}(?:(?:, |[ -])[a-z]{3,12}){2})"
+    hits: ['my seed phrase is tundra kite marrow', 'Our passphrase: tundra-kite-marrow']
+    misses: ['a seed phrase is twelve random words', 'my passphrase is not in the file']
+  - id: security_answer
+    pattern: "(?:answer to (?:my|our|his|her) (?:security|secret) question\
+      |(?:my|our|his|her) (?:security|secret) answer|mother's maiden name)\
+      (?: is| was| ?[:=]):? [\"'`]?(?P<value>[0-9a-z]{2})"
+    hits: ['the answer to my security question is tundra', 'my secret answer: Kite']
+    misses: ['never ask for the answer to a security question']
