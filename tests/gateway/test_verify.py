@@ -10,7 +10,8 @@ from aiohttp import web
 
 from safekv.cli import main
 from safekv.verification.probes import PROBES, fresh_prompt
-from tiers.checks import CHECKS
+from tiers.rules import RuleSet
+from tiers.settings import RuleSettings
 
 OPENING = "every prompt begins with these words of the chat template " * 3
 
@@ -157,4 +158,5 @@ async def test_a_bad_key_is_named_and_not_shown(verify, second, cause):
 
 
 def test_a_probes_card_number_is_one_that_rules_find():
-    assert all(CHECKS["card"](fresh_prompt(1).split()[1]) for _ in range(100))
+    rules = RuleSet.load(RuleSettings())
+    assert all(rules.first_match(fresh_prompt(1)).start < 16 for _ in range(100))
