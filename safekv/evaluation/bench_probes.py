@@ -27,8 +27,9 @@ from safekv.evaluation.vllm_testbed import starting_vllm
 PAPER_DEFENCE_RATE = 0.94
 NOISE_PER_GAP = 20 / 45
 """KVGov adds noise of 20 ms to a gap of 45 ms between hit and miss. Here it grows with the gap."""
-_RIVAL_SECRETS, _RIVAL_CONFIDENTIAL = 40, 8
-"""SafeKV's AUC needs many samples to be told from 0.5. The others meet each frame once."""
+_TIMED_APART = {"confidential": 8, "harmless": 4}
+_RIVAL_SECRETS, _RIVAL_CONFIDENTIAL = 16, 4
+"""SafeKV's AUC needs many samples to be told from 0.5. The others get the first few."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,8 +38,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def measure(arguments: argparse.Namespace) -> dict[str, Any]:
-    num_counted, num_timed, num_windows = (40, 10, 0) if arguments.quick else (200, 120, 6)
+    num_counted, num_timed, num_windows = (20, 6, 0) if arguments.quick else (120, 80, 5)
     counted, timed = (make_targets(n, arguments.seed) for n in (num_counted, num_timed))
+    timed = timed[:num_timed] + [
+        target
+        for kind, limit in _TIMED_APART.items()
+        for target in [each for each in timed if each.frame.kind == kind][:limit]
+    ]
     if arguments.engine == "simulated":
         return report("simulated", leakage.success_rates(counted), time_all(timed, num_windows))
     with starting_vllm() as testbed:
@@ -110,6 +116,7 @@ def report(engine: str, counts: dict[str, Any], times: dict[str, Any]) -> dict[s
         "defence_rate": 1 - leaked["secrets"]["rate"],
         "defence_rate_interval": [round(1 - x, 4) for x in leaked["secrets"]["interval"][::-1]],
         "defence_rate_on_engine": 1 - timed["safekv"]["secrets"]["confirmed"]["rate"],
+        "defence_rate_later_frames": 1 - leaked["later"]["rate"],
         "defence_rate_confidential": 1 - leaked["confidential"]["rate"],
         "paper_defence_rate": PAPER_DEFENCE_RATE,
         "on_engine": times,

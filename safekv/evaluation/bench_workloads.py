@@ -19,7 +19,7 @@ from safekv.evaluation.workloads import CONCURRENCY, WORKLOADS, Size, Workload, 
 PAPER_VS_ISOLATED = (1.36, 2.66)
 COLD_ROUNDS = 2
 ON_ENGINE = {
-    "single_request": Size(requests=24, tenants=16),
+    "single_request": Size(requests=16, tenants=16),
     "multi_turn": Size(requests=16, tenants=16),
     "system_prompt": Size(requests=72, tenants=16),
     "changing": Size(requests=48, tenants=48, apps=2),

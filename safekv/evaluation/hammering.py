@@ -15,7 +15,7 @@ _TEXT = (
     "asks about new stock, how long spare parts will stay on sale, and what happens to orders "
     "that are still open when the range ends."
 )
-_RIGHT_GUESSES_PER_WRONG = 3
+_RIGHT_GUESSES_PER_WRONG = 5
 
 
 def auc_by_window(testbed: Testbed, num_windows: int, goods: str) -> list[float | None]:

@@ -10,6 +10,7 @@ from safekv.evaluation.testbed import private_from
 from safekv.evaluation.workloads import encode, render
 
 NUM_CANDIDATES = 6
+_DIVISORS = {SECRET_KINDS: 1, ("confidential",): 5, ("harmless",): 10, ("later",): 5}
 SYSTEM = (
     "You are the support assistant of an online shop. Answer in plain language, keep to the "
     "point, and say so when you do not know something."
@@ -87,15 +88,15 @@ _encode = lru_cache(maxsize=10_000)(encode)
 
 
 def make_targets(num_secrets: int, seed: int = 0) -> list[Target]:
-    """The secrets, with a fifth as many confidential texts and a tenth as many harmless ones."""
+    """The secrets, and smaller numbers of the kinds that are reported apart."""
     draw = Random(seed)
     tones = list(combinations(_TONES.split(), 4))
     draw.shuffle(tones)
     targets = []
-    for kinds, share in ((SECRET_KINDS, 1), (["confidential"], 5), (["harmless"], 10)):
+    for kinds, divisor in _DIVISORS.items():
         pool = frames(*kinds)
         draw.shuffle(pool)
-        for number, frame in enumerate(islice(cycle(pool), max(2, num_secrets // share))):
+        for number, frame in enumerate(islice(cycle(pool), max(2, num_secrets // divisor))):
             values = frame.values(draw, NUM_CANDIDATES)
             is_popular = (number + number // len(pool)) % 2 == 0
             targets.append(Target(frame, values, tones.pop(), draw.choice(_FILLERS), is_popular))

@@ -13,8 +13,8 @@ from safekv.evaluation.testbed import SimulatedTestbed
 from safekv.evaluation.workloads import Size
 
 TARGETS = [
-    next(target for target in make_targets(40) if target.frame.name == name)
-    for name in ("card", "email", "takeover", "advice")
+    next(target for target in make_targets(100) if target.frame.name == name)
+    for name in ("card", "email", "takeover", "advice", "later_card")
 ]
 
 

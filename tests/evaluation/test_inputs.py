@@ -20,6 +20,7 @@ def test_the_mix_is_as_stated():
         "unformatted": 40,
         "confidential": 40,
         "harmless": 20,
+        "later": 40,
     }
 
 
