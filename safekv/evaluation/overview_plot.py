@@ -33,13 +33,13 @@ def draw(workloads: dict[str, Any], probes: dict[str, Any]) -> Figure:
 
     _panel(
         speed,
-        "Throughput once warm, against one cache for all",
+        "Warm throughput, against one cache for all",
         ("One system prompt", "#8fb8de", throughput("system_prompt")),
         ("Changing tools and documents", "#1f5a92", throughput("changing")),
     )
     _panel(
         leakage,
-        "Guesses that a prober with two accounts confirms",
+        "Leaked to a prober with up to two accounts",
         ("Secrets", "#b2381f", confirmed("secrets")),
         ("Confidential text with no personal data", "#eeb59f", confirmed("confidential")),
     )
