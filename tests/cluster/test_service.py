@@ -3,6 +3,7 @@
 import asyncio
 import json
 import random
+from itertools import product
 
 import pytest
 import pytest_asyncio
@@ -176,17 +177,25 @@ async def test_a_hundred_reloads_give_no_verdict_from_a_mix(rig, rules):
         await rig.admin.post("rules/reload")
         for tokens, _, _, second_at in sent[-10:]:
             assert engine.on_offer(salt("stranger"), tokens) * BLOCK_SIZE < second_at
+    # A reload never widens what a held prompt shares, so the control needs prompts sent anew.
+    for (tokens, *_), tenant in product(sent[-10:], "ab"):
+        engine.serve(salt(tenant), tokens)
+
+    async def is_shared_again():
+        return any(engine.on_offer(salt("stranger"), tokens) for tokens, *_ in sent)
+
+    await eventually(is_shared_again)
     await settled(rig.admin)
-
-    offers = [engine.on_offer(salt("stranger"), tokens) * BLOCK_SIZE for tokens, *_ in sent]
-    for offer, (_, first, first_at, second_at) in zip(offers, sent, strict=True):
+    for tokens, first, first_at, second_at in sent:
+        offer = engine.on_offer(salt("stranger"), tokens) * BLOCK_SIZE
         assert offer < (first_at if first == forbidden else second_at)
-    assert any(offers), "what the last rules allow is shared"
 
-    in_force, num_switches = None, 0
-    for path in sorted(rig.detector.audit.folder.glob("*.jsonl")):
-        for record in map(json.loads, path.read_text().splitlines()):
-            if record["kind"] == "rules":
-                in_force, num_switches = record["version"], num_switches + 1
-            assert record["kind"] != "promote" or record["rules"] == in_force
-    assert num_switches > 100
+    async def all_on_record():
+        [path] = rig.detector.audit.folder.glob("*.jsonl")
+        records = [json.loads(line) for line in path.read_text().split("\n")[:-1]]
+        return sum(record["kind"] == "rules" for record in records) > 100 and records
+
+    in_force = None
+    for record in await eventually(all_on_record):
+        in_force = record["version"] if record["kind"] == "rules" else in_force
+        assert record["kind"] != "promote" or record["rules"] == in_force
