@@ -54,7 +54,7 @@ def plot(result: dict[str, Any], path: Path) -> None:
     }
     for label, (point, colour, marker) in points.items():
         label += f" ({point['leak']:.1%}, {point['kept']:.1%})"
-        axes.scatter(point["leak"], point["kept"], 70, colour, marker, label=label, zorder=3)
+        axes.scatter(point["leak"], point["kept"], 70, colour, marker=marker, label=label, zorder=3)
     axes.set(xlabel="Private texts that leak", ylabel="Clean text kept", xlim=(0, None))
     axes.set_ylim(0, 1.04)
     for axis in (axes.xaxis, axes.yaxis):
