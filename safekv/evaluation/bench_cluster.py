@@ -10,7 +10,7 @@ import tempfile
 import time
 from argparse import Namespace
 from collections.abc import Callable
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from random import Random
 from statistics import median
@@ -18,6 +18,7 @@ from typing import Any
 
 import psutil
 
+from safekv.errors import UserError
 from safekv.evaluation.benign_traffic import false_demotions
 from safekv.evaluation.prose import clean_text
 from safekv.evaluation.rig import BLOCK_SIZE, Rig, chat, running_rig, salt, tokenizer
@@ -113,7 +114,8 @@ class _Bench:
     async def flood(self, capacity: float, num_trials: int) -> dict[str, Any]:
         admin = self._rig.admin
         _say("Timing promotions while idle")
-        idle = [await self._promotion_seconds() for _ in range(num_trials)]
+        wanted = await self._shareable_prompts(2 * num_trials)
+        idle = [await self._promotion_seconds(tokens) for tokens in wanted[:num_trials]]
         calm = await admin.get("status")
 
         _say("Flooding")
@@ -121,7 +123,7 @@ class _Bench:
         flooder = asyncio.create_task(self._keep_flooding(capacity * FLOOD_FACTOR))
         await admin.until(lambda status: status["events"].get("shed_prompts", 0) > 1000, 120)
         full, memory_when_full = await admin.get("status"), self._resident_bytes()
-        flooded = [await self._promotion_seconds() for _ in range(num_trials)]
+        flooded = [await self._promotion_seconds(tokens) for tokens in wanted[num_trials:]]
         # Memory is read again once the holdings have turned over at least twice more.
         enough = 3 * full["events"]["shed_prompts"]
         last = await admin.until(lambda status: status["events"]["shed_prompts"] > enough, 120)
@@ -144,23 +146,35 @@ class _Bench:
         }
 
     async def _keep_flooding(self, prompts_per_second: float) -> None:
-        bodies = [self._new_prompt() for _ in range(20)]
+        opening = self._new_prompt()[:3]
+        parts = [
+            tokenizer().encode(f" {clean_text(self._draw, PROMPT_CHARS // 26)}") for _ in range(500)
+        ]
         started_at = time.monotonic()
         for number in count():
-            # A number at the start makes each prompt new.
-            body, mark = bodies[number % len(bodies)], tokenizer().encode(f"Case {number}. ")
-            self._engine.serve(salt("flooder"), [*body[:3], *mark, *body[3:]])
+            # Tokenizing each prompt anew would take the CPU that the detector needs.
+            self._engine.serve(salt("flooder"), [*opening, *chain(*self._draw.sample(parts, 21))])
             await asyncio.sleep(started_at + number / prompts_per_second - time.monotonic())
 
-    async def _promotion_seconds(self) -> float:
-        """From when several tenants send a new prompt until the engine would lend it."""
-        tokens = self._new_prompt()
+    async def _shareable_prompts(self, how_many: int) -> list[list[int]]:
+        """Prompts that pass whole, also at the threshold to which one flood can tighten."""
+        prompts: list[list[int]] = []
+        low = 0.8 * self._rig.detector.tier2.low
+        async with Cascade(self._rig.detector.for_workers()) as cascade:
+            for tokens in (self._new_prompt() for _ in range(10 * how_many)):
+                [verdict] = await cascade.judge([tokenizer().decode(tokens)], low)
+                prompts += [] if verdict.finding else [tokens]
+                if len(prompts) == how_many:
+                    return prompts
+        raise UserError("the tiers clear too few of the benchmark's prompts")
+
+    async def _promotion_seconds(self, tokens: list[int]) -> float:
+        """From when several tenants send a new prompt until the engine would lend all of it."""
         await asyncio.sleep(self._draw.uniform(0.4, 0.6))
         started_at = time.monotonic()
         for _ in range(_NUM_WANTERS):
             self._engine.serve(salt(f"tenant {next(self._numbers)}"), tokens)
-        # Two blocks may be an opening that an earlier prompt had too.
-        await self._until(lambda: self._engine.on_offer(salt("stranger"), tokens) > 2)
+        await self._until(lambda: self._is_lent(tokens))
         return time.monotonic() - started_at
 
     @staticmethod
@@ -173,7 +187,7 @@ class _Bench:
         return self._engine.on_offer(salt("stranger"), tokens) == len(tokens) // BLOCK_SIZE
 
     def _new_prompt(self) -> list[int]:
-        return chat(f"Case {next(self._numbers)}. {clean_text(self._draw, PROMPT_CHARS)}", "Hello")
+        return chat(clean_text(self._draw, PROMPT_CHARS), "Hello")
 
     def _family(self) -> list[psutil.Process]:
         detector = psutil.Process(self._rig.child.process.pid)
