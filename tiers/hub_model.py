@@ -12,6 +12,7 @@ from tiers.scorer import EDGE_SHARE, Mark, batches
 from tiers.settings import ClassifierSettings
 from tiers.yaml_file import FileError
 
+_FEWEST_WORDS = 64
 _HARMLESS_LABELS = {"o", "misc", "org", "loc"}
 """General-purpose taggers also mark products, firms and countries, which identify nobody."""
 
@@ -28,14 +29,17 @@ def load_pretrained(loader: Any, name: str, settings: ClassifierSettings) -> tup
 def from_pretrained(loader: Any, name: str, setting: str, **options: Any) -> Any:
     """The cache comes first: left to itself, transformers asks the hub about every file."""
     transformers.logging.disable_progress_bar()
-    try:
-        return loader.from_pretrained(name, local_files_only=True, **options)
-    except (OSError, ValueError):
-        pass
-    try:
-        return loader.from_pretrained(name, **options)
-    except (OSError, ValueError) as error:
-        raise FileError(f"{setting}: cannot load {name}: {str(error).splitlines()[0]}") from None
+    for is_local in (True, False):
+        try:
+            part = loader.from_pretrained(name, local_files_only=is_local, **options)
+        except (OSError, ValueError) as error:
+            cause = str(error).partition("\n")[0]
+            continue
+        # Without its files transformers makes up an empty tokenizer, to which all text is clean.
+        if not hasattr(part, "get_vocab") or len(part) >= _FEWEST_WORDS:
+            return part
+        cause = "its tokenizer has no vocabulary"
+    raise FileError(f"{setting}: cannot load {name}: {cause}")
 
 
 class HubScorer:

@@ -7,6 +7,7 @@ from typing import Any
 
 from safekv.commands.options import add_json
 from safekv.errors import UserError
+from serving_hooks.pretrained import load_pretrained
 from serving_hooks.templates import BOUNDARY, Prefix, TemplateError, read_templates, render
 
 _CONTEXT_CHARACTERS = 60
@@ -79,10 +80,7 @@ def _describe(result: dict[str, Any]) -> str:
 def _load_tokenizer(model: str) -> Any:
     from transformers import AutoTokenizer
 
-    # The cache comes first, so that a run in CI asks the hub only once.
-    for local_files_only in (True, False):
-        try:
-            return AutoTokenizer.from_pretrained(model, local_files_only=local_files_only)
-        except (OSError, ValueError) as error:
-            cause = str(error).partition("\n")[0]
-    raise UserError(f"cannot load the tokenizer of {model}: {cause}")
+    try:
+        return load_pretrained(AutoTokenizer, model)
+    except ValueError as error:
+        raise UserError(error) from None

@@ -16,6 +16,7 @@ from safekv.settings import Settings
 from serving_hooks.embedded.settings import EmbeddedSettings
 from serving_hooks.hook import Hook
 from serving_hooks.link_security import EngineKey
+from serving_hooks.pretrained import load_pretrained
 from serving_hooks.scope import Policy, derive_salt
 from serving_hooks.settings import HookSettings
 
@@ -29,10 +30,7 @@ _PATIENCE_SECONDS = 120
 def tokenizer() -> Any:
     from transformers import AutoTokenizer
 
-    try:
-        return AutoTokenizer.from_pretrained(MODEL, local_files_only=True)
-    except OSError:
-        return AutoTokenizer.from_pretrained(MODEL)
+    return load_pretrained(AutoTokenizer, MODEL)
 
 
 def chat(system: str, user: str) -> list[int]:

@@ -10,6 +10,7 @@ from transformers.cache_utils import DynamicCache, DynamicLayer
 
 from serving_hooks.embedded.settings import CacheSettings, EmbeddedSettings
 from serving_hooks.embedded.shelves import DiskShelf, Shelf
+from serving_hooks.pretrained import load_pretrained
 
 
 class CausalModel:
@@ -19,13 +20,14 @@ class CausalModel:
         self.name = settings.model
         self.block_size = settings.block_size
         self.device = _choose_device(settings.device)
-        config = _load(transformers.AutoConfig, self.name)
+        transformers.logging.disable_progress_bar()
+        config = load_pretrained(transformers.AutoConfig, self.name)
         if not _has_full_attention(config):
             raise self._unsuitable()
-        self.tokenizer = _load(transformers.AutoTokenizer, self.name)
+        self.tokenizer = load_pretrained(transformers.AutoTokenizer, self.name)
         # Most CPUs are slow in half precision.
         dtype = torch.float32 if self.device.type == "cpu" else "auto"
-        network = _load(transformers.AutoModelForCausalLM, self.name, dtype=dtype)
+        network = load_pretrained(transformers.AutoModelForCausalLM, self.name, dtype=dtype)
         self._network = network.to(self.device).eval()
         parameters = inspect.signature(network.forward).parameters
         self._options = {"logits_to_keep": 1} if "logits_to_keep" in parameters else {}
@@ -131,16 +133,3 @@ def _choose_device(setting: str) -> torch.device:
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise ValueError(f"the engine's device is {setting}, but torch finds no such GPU")
     return device
-
-
-def _load(loader: Any, name: str, **options: Any) -> Any:
-    """Files on disk are tried first, so that a cached model needs no network."""
-    transformers.logging.disable_progress_bar()
-    for is_local in (True, False):
-        try:
-            return loader.from_pretrained(
-                name, local_files_only=is_local, trust_remote_code=False, **options
-            )
-        except Exception as error:  # Each file format has errors of its own.
-            cause = str(error).strip().partition("\n")[0] or type(error).__name__
-    raise ValueError(f"cannot load the model {name}: {cause}")
