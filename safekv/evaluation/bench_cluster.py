@@ -95,10 +95,10 @@ class _Bench:
                 before, started_at = self._cpu_seconds(), time.monotonic()
                 for tokens in prompts:
                     self._engine.serve(salt(f"tenant {next(self._numbers)}"), tokens)
-                await settled(self._rig.admin, pause_seconds=0.05)
+                await self._until_judged()
                 piped, wall = self._cpu_seconds() - before, time.monotonic() - started_at
-                num_lent = sum(map(self._is_lent, prompts))
                 await settled(self._rig.admin)
+                num_lent = sum(map(self._is_lent, prompts))
                 rounds.append((bare, piped, wall, sum(map(len, prompts)), num_clean, num_lent))
         bare, piped, wall, num_tokens, num_clean, num_lent = map(sum, zip(*rounds[1:], strict=True))
         return {
@@ -155,6 +155,14 @@ class _Bench:
             # Tokenizing each prompt anew would take the CPU that the detector needs.
             self._engine.serve(salt("flooder"), [*opening, *chain(*self._draw.sample(parts, 21))])
             await asyncio.sleep(started_at + number / prompts_per_second - time.monotonic())
+
+    async def _until_judged(self) -> None:
+        """Asks seldom, as the answers would be charged to the pipeline."""
+        while True:
+            await asyncio.sleep(0.5)
+            status = await self._rig.admin.get("status")
+            if not (status["outcomes"]["waiting"] or status["open_inquiries"]):
+                return
 
     async def _shareable_prompts(self, how_many: int) -> list[list[int]]:
         """Prompts that pass whole, also at the threshold to which one flood can tighten."""
