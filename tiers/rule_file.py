@@ -35,6 +35,8 @@ class Entry(Section):
     @field_validator("pattern")
     @classmethod
     def _compiles(cls, pattern: str) -> str:
+        # Rules see plain spaces only, so a pasted no-break space could never match.
+        pattern = re.sub("[\u00a0\u202f]", " ", pattern)
         if _unrolled_length(pattern) > MAX_REPEAT:
             raise ValueError(f"its repeats come to more than the limit of {MAX_REPEAT:,}")
         try:

@@ -111,3 +111,8 @@ def test_an_allowed_value_spares_itself_alone_and_a_rule_can_be_disabled(tmp_pat
     assert rules.first_match("help@shop.net or ada.help@shop.net").start == 17
     assert rules.first_match("help@shop.net.au").start == 0
     assert rules.allowed_spans("\u200b help\\u0040shop.net") == ((2, 20),)
+
+
+def test_a_no_break_space_in_a_pattern_is_a_space(tmp_path):
+    rules = load(tmp_path, 'version: 1\nrules:\n- id: own\n  pattern: "badge\\u00a0E[0-9]"')
+    assert rules.first_match("my badge E7").start == 3
