@@ -123,6 +123,20 @@ class Cluster(RuleBasedStateMachine):
             self.request(engine, tenant, text, "", None)
             self.all_goes_well()
 
+    @rule(engine=engines, text=texts, by_rules=st.booleans(), is_heard_again=st.booleans())
+    def demote_is_lost(self, engine, text, by_rules, is_heard_again):
+        """Left to chance, these steps would seldom come in a row."""
+        self.popular_prompt(engine, text, TENANTS, len(TENANTS))
+        if by_rules:
+            self.switch_rules()
+        else:
+            self.demote(0)
+        self.world.judge_all()
+        self.orders_leave()
+        self.wait(LEASE + 1)
+        if is_heard_again:
+            self.all_goes_well()
+
     @rule()
     def all_goes_well(self):
         self.world.exchange()
