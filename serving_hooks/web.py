@@ -30,10 +30,12 @@ def url_of(listener: socket.socket) -> str:
 
 
 @asynccontextmanager
-async def serving(app: web.Application, listener: socket.socket) -> AsyncIterator[str]:
+async def serving(
+    app: web.Application, listener: socket.socket, shutdown_seconds: float = _SHUTDOWN_SECONDS
+) -> AsyncIterator[str]:
     """Yields the server's URL."""
     runner = web.AppRunner(
-        app, access_log=None, handler_cancellation=True, shutdown_timeout=_SHUTDOWN_SECONDS
+        app, access_log=None, handler_cancellation=True, shutdown_timeout=shutdown_seconds
     )
     await runner.setup()
     try:

@@ -16,7 +16,7 @@ from safekv.errors import UserError
 from safekv.ready_file import ready_file
 from safekv.settings import load_settings
 from serving_hooks.gateway.app import create_app
-from serving_hooks.web import cancel_on_signals, listen, url_of
+from serving_hooks.web import cancel_on_signals, listen, serving
 
 logger = logging.getLogger(__name__)
 
@@ -51,17 +51,10 @@ async def _serve(
 ) -> None:
     cancel_on_signals()
     # aiohttp waits this long twice: for requests to end, and again after it has told them to.
-    runner = web.AppRunner(
-        app, handler_cancellation=True, access_log=None, shutdown_timeout=DRAIN_SECONDS / 2
-    )
-    await runner.setup()
-    try:
-        await web.SockSite(runner, listener, backlog=2048).start()
-        on_ready({"gateway": url_of(listener)})
-        logger.info("The gateway is ready", extra={"url": url_of(listener)})
+    async with serving(app, listener, shutdown_seconds=DRAIN_SECONDS / 2) as url:
+        on_ready({"gateway": url})
+        logger.info("The gateway is ready", extra={"url": url})
         await asyncio.Future()
-    finally:
-        await runner.cleanup()
 
 
 def allow_many_connections() -> None:
