@@ -22,6 +22,10 @@ _HEAD_OF_VALUE = regex.compile(
     r"""(?r) (?: \+?\(?[0-9]+\)?[ ](?=\(?[0-9]) )* [^\s"'`=:,;()<>\[\]{}|\u2e80-\uffff]*""",
     regex.VERBOSE,
 )
+# The same, from an allowed value: the words that lead up to it, which a tagger takes with it.
+_LEAD_IN = regex.compile(
+    r"(?ri)[ ,;:(<]{0,3}(?:(?<!\S)(?:at|on|or|and|to|via|tel|à|au|ou|al|en|an|unter|oder)[.:]? )?"
+)
 
 
 class _Piece(NamedTuple):
@@ -85,6 +89,11 @@ class _Reader:
         start = max(0, self.passage.start - MARGIN_CHARS)
         stop = self.passage.stop and self.passage.stop + MARGIN_CHARS
         self.unread = windows(self.passage.text, start, stop)
+        self._spared = [(self._lead_in(start), end) for start, end in self.passage.spared]
+
+    def _lead_in(self, value_start: int) -> int:
+        match = _LEAD_IN.match(self.passage.text, 0, value_start)
+        return match.start() if match else value_start
 
     def take(self, piece: _Piece, marks: Sequence[Mark]) -> None:
         window, plain = piece.window, piece.plain
@@ -102,9 +111,9 @@ class _Reader:
 
     def _is_spared(self, piece: _Piece, mark: Mark) -> bool:
         start, end = (piece.window.offset + at for at in piece.plain.original_span(*mark[:2]))
-        position = bisect_right(self.passage.spared, start, key=lambda span: span[0])
+        position = bisect_right(self._spared, start, key=lambda span: span[0])
         # A token often takes the full stop or the bracket after a value with it.
-        return bool(position) and end <= self.passage.spared[position - 1][1] + (end - start > 1)
+        return bool(position) and end <= self._spared[position - 1][1] + (end - start > 1)
 
     def _note(self, finding: Finding, score: float) -> None:
         # Two windows can both see a span that lies across their border.

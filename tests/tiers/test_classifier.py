@@ -24,7 +24,7 @@ class WordScorer:
 
     def score(self, texts, lows):
         self.seen += texts
-        found = [re.finditer("|".join(SCORES), text) for text in texts]
+        found = [re.finditer("|".join(map(re.escape, SCORES)), text) for text in texts]
         return [[Mark(*m.span(), SCORES[m[0]], "name") for m in row] for row in found]
 
 
@@ -88,6 +88,17 @@ def test_a_span_takes_in_the_head_of_its_value(before, value):
 @given(st.integers(CORE_CHARS - 10, CORE_CHARS + 1))
 def test_a_doubt_across_two_windows_is_reported_once(place):
     assert len(read(FILLER[:place] + " Maybe " + FILLER).doubts) == 1
+
+
+@pytest.mark.parametrize(
+    ("before", "is_spared"),
+    [(" at ", True), (", tel. ", True), (" (", True), (" ada ", False), (" Pat ", False)],
+)
+def test_only_connecting_words_are_spared_with_the_value_after_them(monkeypatch, before, is_spared):
+    monkeypatch.setitem(SCORES, before.strip(), 0.9)
+    text = f"Ask{before}"
+    reading = read(text + "Private Person", spared=((len(text), len(text) + 14),))
+    assert (reading.private is None) == is_spared
 
 
 def test_only_what_lies_inside_a_spared_span_is_spared():
