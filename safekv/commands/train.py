@@ -10,8 +10,9 @@ from rich.progress import track
 
 from safekv.errors import UserError
 from safekv.training.mixture import Mixture
+from safekv.training.pretrained import pretrained
 from safekv.training.rows import read_rows
-from safekv.training.trainer import Trainer, pretrained
+from safekv.training.trainer import Trainer
 from tiers.device import choose_device
 from tiers.encoder.network import Network
 from tiers.encoder.weights import SHIPPED, read_weights, write_weights
@@ -28,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--learning-rate", type=float, default=5e-5, metavar="RATE", help="default 5e-5")
     add("--seed", type=int, default=0)
     add("--threads", type=_positive, default=1)
-    add("--hold-out", action="store_true", help="leave out one row in ten, to measure on")
+    add("--hold-out", action="store_true", help="leave out one row and phrase in ten")
 
 
 def _positive(text: str) -> int:
@@ -42,12 +43,9 @@ def run(arguments: argparse.Namespace) -> int:
         raise UserError("--out should name a .safetensors file in a folder that exists")
     if not 0 < arguments.learning_rate < 0.01:
         raise UserError("--learning-rate should lie between 0 and 0.01")
-    files = [
-        [row for row in read_rows(path) if not (arguments.hold_out and row.is_held_out)]
-        for path in arguments.files
-    ]
+    files = [read_rows(path) for path in arguments.files]
     torch.manual_seed(arguments.seed)
-    torch.set_num_threads(arguments.threads)
+    torch.set_num_threads(1)  # The trainer has threads of its own.
     torch.set_flush_denormal(True)
     if arguments.start == "base":
         network = pretrained()
@@ -56,7 +54,8 @@ def run(arguments: argparse.Namespace) -> int:
         network = Network.of(read_weights(start))
     network.to(choose_device("auto"))
 
-    trainer = Trainer(network, Mixture(files, arguments.seed), arguments.seed)
+    mixture = Mixture(files, arguments.seed, arguments.hold_out)
+    trainer = Trainer(network, mixture, arguments.seed, arguments.threads)
     steps = trainer.train(arguments.steps, arguments.learning_rate)
     losses = []
     shown = track(steps, "Training", arguments.steps, console=Console(stderr=True), transient=True)

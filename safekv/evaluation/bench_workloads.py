@@ -25,7 +25,7 @@ ON_ENGINE = {
     "changing": Size(requests=48, tenants=48, apps=2),
 }
 QUICK = {
-    "system_prompt": Size(requests=20, tenants=5),
+    "system_prompt": Size(requests=20, tenants=8),
     "changing": Size(requests=12, tenants=48),
 }
 AT_SCALE = Size(requests=3000, tenants=1000, apps=30, requests_per_edition=50)

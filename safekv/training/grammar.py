@@ -1,9 +1,9 @@
-"""Expands the grammars in `phrases/`, one file for each language and one for all.
+"""Expands the grammars in `phrases/`, one folder for each language and one for all.
 
 A line `## name` opens a section. Each line under it holds one template, or several between `|`.
 In a template, `{a|b}` picks one option, `{name}` expands a section or a slot of `Values`, and
-`«...»` marks a personal disclosure. `\\n` is a line break, and `⟨`, `⟩` and `¦` stand for `{`, `}`
-and `|`.
+`«...»` marks a personal disclosure, `‹...›` a secret in plain words. `\\n` is a line break, and
+`⟨`, `⟩` and `¦` stand for `{`, `}` and `|`.
 """
 
 import random
@@ -11,8 +11,10 @@ import re
 from importlib.resources import files
 
 from safekv.training.example import Example, join
+from safekv.training.rows import is_held_out
 from safekv.training.values import LOCALES, Values
 
+_MARKS = {"»": "disclosure", "›": "secret"}
 _LITERALS = str.maketrans("⟨⟩¦", "{}|")
 
 
@@ -28,37 +30,39 @@ def _options(text: str) -> list[str]:
     return options
 
 
-def _read_sections(name: str) -> dict[str, list[str]]:
-    text = (files(__package__) / "phrases" / f"{name}.txt").read_text("utf-8")
+def _read_sections(folder: str, hold_out: bool) -> dict[str, list[str]]:
     sections: dict[str, list[str]] = {}
-    for block in re.split(r"^## ", text, flags=re.M)[1:]:
-        title, *lines = block.splitlines()
-        options = (option for line in lines if line for option in _options(line))
-        sections.setdefault(title, []).extend(options)
+    for file in sorted((files(__package__) / "phrases" / folder).iterdir(), key=str):
+        # The other files build on the basics, so those stay whole.
+        is_thinned = hold_out and file.name != "basics.txt"
+        for block in re.split(r"^## ", file.read_text("utf-8"), flags=re.M)[1:]:
+            title, *lines = block.splitlines()
+            kept = (line for line in lines if line and not (is_thinned and is_held_out(line)))
+            sections.setdefault(title, []).extend(one for line in kept for one in _options(line))
     return sections
 
 
 class Phrases:
-    def __init__(self, rng: random.Random) -> None:
+    def __init__(self, rng: random.Random, hold_out: bool = False) -> None:
         self._rng = rng
         self.values = Values(rng)
-        shared = _read_sections("all")
-        self.sections = {language: shared | _read_sections(language) for language in LOCALES}
+        shared = _read_sections("all", hold_out)
+        self.sections = {name: shared | _read_sections(name, hold_out) for name in LOCALES}
 
     def expand(self, template: str) -> Example:
         """In the language that `values.language` names."""
         parts: list[Example | str] = []
         depth = start = 0
-        for mark in re.finditer("[{}«»]", template):
-            if mark[0] in "{«":
+        for mark in re.finditer("[{}«»‹›]", template):
+            if mark[0] in "{«‹":
                 if not depth:
                     parts.append(_literal(template[start : mark.start()]))
                     start = mark.end()
                 depth += 1
             elif not (depth := depth - 1):
                 inside, start = template[start : mark.start()], mark.end()
-                if mark[0] == "»":
-                    parts.append(Example.labelled(self.expand(inside).text, "disclosure"))
+                if mark[0] in _MARKS:
+                    parts.append(Example.labelled(self.expand(inside).text, _MARKS[mark[0]]))
                 else:
                     parts.append(self._choose(inside))
         return join([*parts, _literal(template[start:])])

@@ -12,31 +12,44 @@ from safekv.training.corpus import Source
 from safekv.training.example import Example, join
 from safekv.training.grammar import Phrases
 from safekv.training.records import record
-from safekv.training.rows import Row
+from safekv.training.rows import Row, is_held_out
+from tiers.encoder.public_names import PublicNames, read_names
 
-_LANGUAGES = {"en": 40, "de": 13, "fr": 11, "it": 11, "es": 11, "zh": 14}
+_LANGUAGES = {"en": 60, "de": 8, "fr": 8, "it": 7, "es": 7, "zh": 10}
 _BOUNDARY = re.compile(r"\n|(?<=[.!?:]) |(?<=[。！？])")
 _PRONOUN = re.compile(r"\b(?:[Hh]e|[Ss]he|him|[Tt]he user|[Ss]omeone)\b(?!')")
+_PLAIN_WORD = re.compile(r"(?<= )[a-z]{3,14}(?= )")
+_PRIVATE_KINDS = ["{private}"] * 12 + ["{disclosure}"] * 5 + ["{credential}"]
 _LONGEST_CHARS = 760
+_TRIES = 30
 
 
 class Mixture:
-    def __init__(self, files: Sequence[Sequence[Row]], seed: int) -> None:
+    def __init__(self, files: Sequence[Sequence[Row]], seed: int, hold_out: bool = False) -> None:
         self._rng = random.Random(seed)
-        self._phrases = Phrases(self._rng)
+        self._phrases = Phrases(self._rng, hold_out)
+        files = [
+            [row for row in rows if not (hold_out and is_held_out(row.text))] for rows in files
+        ]
+        clean_texts = (row.text for rows in files for row in rows if not row.spans)
+        self._phrases.values.vocabulary = sorted(
+            {word for text in clean_texts for word in _PLAIN_WORD.findall(text)}
+        )
         self._clean, self._labelled = (
             [Source(part) for rows in files if (part := [r for r in rows if bool(r.spans) == has])]
             for has in (False, True)
         )
+        self._figures = PublicNames(read_names("people"))
         self._recipes = {
-            self._clean_excerpt: 36,
-            self._labelled_excerpt: 19,
-            self._private_in_clean: 15,
-            self._harmless_in_clean: 7,
-            self._private_message: 24,
-            self._harmless_message: 18,
-            self._word_problem: 5,
-            self._record: 7,
+            self._clean_excerpt: 32,
+            self._labelled_excerpt: 13,
+            self._private_in_clean: 12,
+            self._harmless_in_clean: 13,
+            self._private_message: 36,
+            self._harmless_message: 36,
+            self._renamed: 18,
+            self._word_problem: 3,
+            self._record: 3,
         }
 
     def draw(self) -> Example:
@@ -97,9 +110,9 @@ class Mixture:
     def _host(self) -> Example:
         """Up to a whole window of clean text: one private line must not drown in it."""
         chars = self._rng.choice((150, 350, 550, 700))
-        if self._rng.random() < 0.75:
+        if self._rng.random() < 0.6:
             return self._excerpt(self._from(self._clean, "{harmless}"), chars)
-        lines = [self._say("{{harmless}|{instruction}}") for _ in range(chars // 45)]
+        lines = [self._say("{{harmless}|{instruction}|{instruction}}") for _ in range(chars // 70)]
         return self._excerpt(join(lines, self._rng.choice((" ", "\n"))), chars, 0)
 
     def _private_in_clean(self) -> Example:
@@ -128,17 +141,29 @@ class Mixture:
         return join(parts, self._rng.choice((" ", "\n", "\n\n")))
 
     def _private_phrase(self) -> Example:
-        return self._say("{{private}|{private}|{private}|{disclosure}|{disclosure}|{credential}}")
+        return self._say("{" + "|".join(_PRIVATE_KINDS) + "}")
 
     def _private_message(self) -> Example:
         parts = [self._private_phrase()]
-        for _ in range(self._rng.choice((0, 0, 0, 1, 1, 2))):
+        for _ in range(self._rng.choice((0, 0, 0, 0, 0, 0, 1))):
             parts.append(self._say("{{harmless}|{instruction}|{private}}"))
         return self._message(parts)
 
     def _harmless_message(self) -> Example:
-        kinds = "{{harmless}|{harmless}|{harmless}|{instruction}|{instruction}|{technical}}"
-        return self._message([self._say(kinds) for _ in range(self._rng.choice((1, 1, 2, 3, 5)))])
+        kinds = "{{harmless}|{harmless}|{{harmless}|{technical}}|{instruction}|{instruction}}"
+        return self._message(
+            [self._say(kinds) for _ in range(self._rng.choice((1, 1, 1, 1, 1, 2, 4)))]
+        )
+
+    def _renamed(self) -> Example:
+        """A sentence about a public figure, with another name. A stranger's makes it private."""
+        for _ in range(_TRIES):
+            sentence = self._say("{harmless}")
+            if found := list(self._figures.find(sentence.text)):
+                start, end = min(found, key=lambda span: (span[0], -span[1]))
+                name = self._say("{{name}|{name}|{figure}}")
+                return join((sentence.text[:start], name, sentence.text[end:]))
+        return sentence
 
     def _message(self, parts: list[Example]) -> Example:
         self._rng.shuffle(parts)
@@ -146,6 +171,8 @@ class Mixture:
         return join((opening, join(parts, self._rng.choice((" ", " ", "\n", "\n- ", "\n\n")))))
 
     def _word_problem(self) -> Example:
+        if self._rng.random() < 0.5:
+            return self._say("{problem}")
         steps = " ".join(["{premise}"] + ["{step}"] * self._rng.randint(0, 2) + ["{question}"])
         text = self._say(steps).text
         for role in ("①", "②"):

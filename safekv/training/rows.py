@@ -24,9 +24,9 @@ class Row(BaseModel):
     lang: str = "en"
     spans: list[LabelledSpan]
 
-    @property
-    def is_held_out(self) -> bool:
-        return zlib.crc32(self.text.encode(errors="replace")) % HELD_OUT_ONE_IN == 0
+
+def is_held_out(text: str) -> bool:
+    return zlib.crc32(text.encode(errors="replace")) % HELD_OUT_ONE_IN == 0
 
 
 def read_rows(path: Path) -> list[Row]:

@@ -1,203 +1,162 @@
-"""The training loop. It is built for a CPU: it spends its steps on the examples that are hard."""
+"""The training loop. It is built for a CPU: it spends its steps on the examples that are hard.
+
+Examples pass through the stages as they do in use. The skim learns from all of them. The layers
+learn from the stretches that the skim suspects, and mostly from those that the screen gets wrong.
+"""
 
 import random
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from safetensors import safe_open
-from torch import Tensor
-from torch.nn import functional
+from torch import Tensor, nn
 
-from safekv.training.example import UNSURE, Example
+from safekv.training.items import Item, by_length
+from safekv.training.losses import head_losses, skim_losses
 from safekv.training.mixture import Mixture
-from tiers.encoder.base_model import base_file
 from tiers.encoder.focus import focus
-from tiers.encoder.inputs import MAX_TOKENS, Reader, Tokens
+from tiers.encoder.inputs import MAX_TOKENS, Reader
 from tiers.encoder.network import Batch, Network
-from tiers.encoder.weights import LABELS, NUM_LAYERS, Weights
-from tiers.normalise import normalise
-from tiers.readable import readable
+from tiers.encoder.weights import Weights
 
-TOKENS_PER_PASS = 420
-PASSES_PER_STEP = 3
-"""A pass holds examples of one length, to save padding. A step mixes lengths, and so genres."""
 POOL_SIZE = 384
+EXTRA_SKIM_POOLS = 3
+"""For each pool that goes on to the layers. A token costs the skim a fortieth as much."""
+TOKENS_PER_PASS = 300
+PASSES_PER_STEP = 4
+"""A pass holds examples of one length, and has a thread to itself. A step mixes lengths."""
 EASY_SHARE = 0.04
-"""Of the examples that the first head already gets right, the share that is trained on."""
-SUSPECT_ABOVE = 0.28
-HEAD_CHARS = 14
-"""A span counts as found when a token this near to its start is flagged."""
-_IGNORED = -100
-_LABEL_IDS = {label: number for number, label in enumerate(LABELS)} | {UNSURE: _IGNORED}
+"""Of the examples that the screen already gets right, the share that is trained on."""
+SKIM_SUSPECT_ABOVE = 0.15
+SCREEN_SUSPECT_ABOVE = 0.25
+NOISE = 0.3
+"""Added to word vectors, as a share of their spread, so that phrases are not learnt by heart."""
 
-_BASE_NAMES = {
-    "mix": "attention.output.dense",
-    "mix_norm": "attention.output.LayerNorm",
-    "up": "intermediate.dense",
-    "down": "output.dense",
-    "down_norm": "output.LayerNorm",
-}
+# Parts with no pretraining learn faster.
+_SPEEDS = {"skim": 15, "shapes": 5, "gaps": 5, "screen_head": 5, "head": 5}
 
-
-@dataclass(frozen=True, slots=True)
-class _Item:
-    tokens: Tokens
-    labels: NDArray[np.int64]
-    heads: NDArray[np.int64]
-    """For the tokens at the start of the nth private span, n. Otherwise 0."""
-
-
-def pretrained() -> Network:
-    """The first layers of the base encoder, under new heads."""
-    network = Network()
-    with safe_open(base_file("model.safetensors"), "pt") as file:
-        get = file.get_tensor
-        positions = get("embeddings.position_embeddings.weight")[:MAX_TOKENS]
-        state = {
-            "positions.weight": positions + get("embeddings.token_type_embeddings.weight")[0],
-            "shapes.weight": torch.zeros_like(network.shapes.weight),
-            "gaps.weight": torch.zeros_like(network.gaps.weight),
-        }
-        for part in ("weight", "bias"):
-            state[f"norm.{part}"] = get(f"embeddings.LayerNorm.{part}")
-            for n in range(NUM_LAYERS):
-                layer = f"encoder.layer.{n}"
-                qkv = [get(f"{layer}.attention.self.{x}.{part}") for x in ("query", "key", "value")]
-                state[f"layers.{n}.qkv.{part}"] = torch.cat(qkv)
-                for ours, theirs in _BASE_NAMES.items():
-                    state[f"layers.{n}.{ours}.{part}"] = get(f"{layer}.{theirs}.{part}")
-    network.load_state_dict(state, strict=False)
-    for head in (network.screen_head, network.head):
-        head.bias.data[0] = 4  # Nearly all tokens are clear.
-    return network
+_Pass = tuple[list[Item], Batch]
 
 
 class Trainer:
-    def __init__(self, network: Network, mixture: Mixture, seed: int) -> None:
+    def __init__(self, network: Network, mixture: Mixture, seed: int, threads: int) -> None:
         self._network = network
         self._mixture = mixture
         self._rng = random.Random(seed)
         self._reader = Reader()
+        self._threads = ThreadPoolExecutor(threads, initializer=_prepare_thread)
+        groups = [
+            {"params": list(part.parameters()), "speed": _SPEEDS.get(name, 1)}
+            for name, part in network.named_children()
+        ]
+        self._optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True)
 
     def weights(self) -> Weights:
         return {name: tensor.cpu().numpy() for name, tensor in self._network.state_dict().items()}
 
     def train(self, steps: int, learning_rate: float) -> Iterator[float]:
         """Yields the loss after each step."""
-        named = dict(self._network.named_parameters())
-        is_new = {
-            name: name.startswith(("shapes", "gaps", "screen_head", "head")) for name in named
-        }
-        groups = [
-            {"params": [named[n] for n in named if not is_new[n]], "lr": learning_rate},
-            {"params": [named[n] for n in named if is_new[n]], "lr": 5 * learning_rate},
-        ]
-        optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True)
-        warm_steps = min(40, steps // 10) + 1
-        schedule = torch.optim.lr_scheduler.LambdaLR(
-            optimiser, lambda step: min((step + 1) / warm_steps, 1, 1.5 * (1 - step / steps))
-        )
-        passes = self._passes()
-        for _ in range(steps):
-            total = 0.0
-            group = [next(passes) for _ in range(PASSES_PER_STEP)]
-            for items in group:
-                batch = self._batch(items)
-                first, states = self._network.screen(batch)
-                last = self._network.finish(states, _worth_a_second_look(first, items))
-                loss = (_losses(last, items, 1.5) + _losses(first, items, 2.5)).sum()
-                loss = loss / sum(map(len, group))
-                loss.backward()
-                total += loss.item()
-            torch.nn.utils.clip_grad_norm_(named.values(), 1)
-            optimiser.step()
-            optimiser.zero_grad()
-            schedule.step()
-            yield total
+        warm_steps = min(30, steps // 10) + 1
+        hard = self._hard_passes()
+        with self._threads:
+            for step in range(steps):
+                share = min((step + 1) / warm_steps, 1, 1.5 * (1 - step / steps))
+                for group in self._optimiser.param_groups:
+                    group["lr"] = share * group["speed"] * learning_rate
+                passes = [next(hard) for _ in range(PASSES_PER_STEP)]
+                yield self._update(self._network, self._layers_loss, passes)
 
-    def _batch(self, items: Sequence[_Item]) -> Batch:
-        tokens = [item.tokens for item in items]
-        return Batch.of(tokens, self._reader.vectors, like=self._network.head.weight)
-
-    def _passes(self) -> Iterator[list[_Item]]:
+    def _hard_passes(self) -> Iterator[_Pass]:
         while True:
-            drawn = (self._item(self._mixture.draw()) for _ in range(POOL_SIZE))
-            pool = [item for item in drawn if 2 < len(item.tokens) <= MAX_TOKENS]
-            passes = _by_length([item for items in _by_length(pool) for item in self._hard(items)])
-            self._rng.shuffle(passes)
-            yield from passes
+            for _ in range(EXTRA_SKIM_POOLS):
+                self._skim(self._pool())
+            passes = self._passes(self._skim(self._pool()), TOKENS_PER_PASS)
+            items = [item for items, _ in passes for item in items]
+            losses = chain.from_iterable(self._threads.map(self._screen_losses, passes))
+            hard = [
+                item
+                for item, loss in zip(items, losses, strict=True)
+                if self._rng.random() < max(EASY_SHARE, 1.2 * loss**1.5)
+            ]
+            yield from self._passes(hard, TOKENS_PER_PASS)
+
+    def _pool(self) -> list[Item]:
+        drawn = (Item.of(self._mixture.draw(), self._reader) for _ in range(POOL_SIZE))
+        return [item for item in drawn if 2 < len(item.tokens) <= MAX_TOKENS]
+
+    def _skim(self, pool: Sequence[Item]) -> list[Item]:
+        """Trains the skim, and returns what it passes on or should have passed on."""
+        passes = self._passes(pool, 2 * TOKENS_PER_PASS)
+        suspects: dict[int, list[Item]] = {}
+
+        def loss(items: list[Item], batch: Batch) -> Tensor:
+            odds = self._network.skim(batch)
+            kept = _kept(odds.sigmoid(), SKIM_SUSPECT_ABOVE, items)
+            suspects[id(items)] = [i.only(k) for i, k in zip(items, kept, strict=True) if k.any()]
+            return skim_losses(odds, items).sum()
+
+        for first in range(0, len(passes), PASSES_PER_STEP):
+            self._update(self._network.skim, loss, passes[first : first + PASSES_PER_STEP])
+        return [item for items, _ in passes for item in suspects[id(items)]]
 
     @torch.no_grad()
-    def _hard(self, items: list[_Item]) -> list[_Item]:
-        """The first head costs a ninth of a training pass, and tells which are worth one."""
-        losses = _losses(self._network.screen(self._batch(items))[0], items, 1).tolist()
-        chances = (max(EASY_SHARE, 1.2 * loss**1.5) for loss in losses)
-        return [item for item, p in zip(items, chances, strict=True) if self._rng.random() < p]
+    def _screen_losses(self, one: _Pass) -> list[float]:
+        """These cost a ninth of a training pass, and tell which examples are worth one."""
+        items, batch = one
+        return head_losses(self._network.screen(batch)[0], items, 1).tolist()
 
-    def _item(self, example: Example) -> _Item:
-        plain = normalise(example.text)
-        tokens = self._reader.tokens(readable(plain.text))
-        starts, ends = np.array([plain.original_span(*span) for span in tokens.spans.tolist()]).T
-        labels, heads = np.zeros((2, len(tokens)), np.int64)
-        for number, span in enumerate(example.spans, 1):
-            inside = (starts < span.end) & (ends > span.start)
-            inside[[0, -1]] = False
-            if span.label == "disclosure":
-                # Where a disclosure starts and ends is a matter of taste.
-                near = (starts < span.end + 12) & (ends > span.start - 24)
-                labels[near & (labels == 0)] = _IGNORED
-            labels[inside] = _LABEL_IDS[span.label]
-            if span.label in LABELS:
-                heads[inside & (starts < span.start + HEAD_CHARS)] = number
-        labels[[0, -1]] = _IGNORED
-        return _Item(tokens, labels, heads)
+    def _layers_loss(self, items: list[Item], batch: Batch) -> Tensor:
+        first, states = self._network.screen(batch)
+        kept = _kept(1 - first.softmax(-1)[..., 0], SCREEN_SUSPECT_ABOVE, items)
+        last = self._network.finish(states, kept)
+        return (head_losses(last, items, 1.5) + 0.5 * head_losses(first, items, 3)).sum()
+
+    def _update(
+        self, part: nn.Module, loss: Callable[[list[Item], Batch], Tensor], passes: Sequence[_Pass]
+    ) -> float:
+        """Gradients are added up in a fixed order, so the number of threads changes nothing."""
+        parameters = list(part.parameters())
+        num_items = sum(len(items) for items, _ in passes)
+
+        def differentiate(one: _Pass) -> tuple[float, Sequence[Tensor | None]]:
+            value = loss(*one) / num_items
+            return value.item(), torch.autograd.grad(value, parameters, allow_unused=True)
+
+        values, gradients = zip(*self._threads.map(differentiate, passes), strict=True)
+        for parameter, shares in zip(parameters, zip(*gradients, strict=True), strict=True):
+            for share in (share for share in shares if share is not None):
+                parameter.grad = (
+                    share.contiguous() if parameter.grad is None else parameter.grad + share
+                )
+        nn.utils.clip_grad_norm_(parameters, 1)
+        self._optimiser.step()
+        self._optimiser.zero_grad()
+        return float(sum(values))
+
+    def _passes(self, items: Sequence[Item], num_tokens: int) -> list[_Pass]:
+        passes = []
+        for some in by_length(items, num_tokens):
+            batch = Batch.of(
+                [i.tokens for i in some], self._reader.vectors, self._network.head.weight
+            )
+            spread = batch.vectors.std(-1, keepdim=True)
+            batch.vectors.add_(NOISE * spread * torch.randn_like(batch.vectors))
+            passes.append((some, batch))
+        self._rng.shuffle(passes)
+        return passes
 
 
-def _worth_a_second_look(logits: Tensor, items: Sequence[_Item]) -> list[NDArray[np.bool_]]:
-    """What the first head would pass on, more leniently than in use, and all that it should."""
-    scores = 1 - logits.detach().softmax(-1)[..., 0].cpu().numpy()
+def _prepare_thread() -> None:
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
+
+
+def _kept(scores: Tensor, above: float, items: Sequence[Item]) -> list[NDArray[np.bool_]]:
+    """What a stage would pass on, more leniently than in use, and all that it should."""
     return [
-        focus((row[: len(item.labels)] > SUSPECT_ABOVE) | (item.labels > 0))
-        for row, item in zip(scores, items, strict=True)
+        focus((row[: len(item.labels)] > above) | (item.labels > 0))
+        for row, item in zip(scores.detach().cpu().numpy(), items, strict=True)
     ]
-
-
-def _by_length(items: Sequence[_Item]) -> list[list[_Item]]:
-    passes: list[list[_Item]] = []
-    for item in sorted(items, key=lambda item: len(item.tokens)):
-        if not passes or (len(passes[-1]) + 0.5) * len(item.tokens) > TOKENS_PER_PASS:
-            passes.append([])
-        passes[-1].append(item)
-    return passes
-
-
-def _losses(logits: Tensor, items: Sequence[_Item], miss_cost: float) -> Tensor:
-    """For each example, what decides sharing: its worst false alarm and its worst miss.
-
-    The mean over tokens is added, to teach the labels and where spans end.
-    """
-
-    def padded(rows: list[NDArray[np.int64]], filler: int) -> Tensor:
-        tensors = [torch.from_numpy(row) for row in rows]
-        return torch.nn.utils.rnn.pad_sequence(tensors, True, filler).to(logits.device)
-
-    labels = padded([item.labels for item in items], _IGNORED)
-    heads = padded([item.heads for item in items], 0)
-    per_token = functional.cross_entropy(logits.transpose(1, 2), labels, reduction="none")
-    odds = logits[..., 1:].logsumexp(-1) - logits[..., 0]
-
-    # Next to a span, a flag is an imprecise edge and not a false alarm.
-    near_span = functional.max_pool1d((labels != 0).float()[:, None, 1:], 3, 1, 1)[:, 0] > 0
-    is_clear = (labels == 0) & ~(functional.pad(near_span, (1, 0)) & (heads > 0).any(1, True))
-    alarm = functional.softplus(odds.masked_fill(~is_clear, -30).amax(1))
-    best = odds.new_full((len(items), int(heads.max()) + 2), 30)
-    best = best.scatter_reduce(1, heads, odds, "amax", include_self=False)
-    miss = functional.softplus(-best[:, 1:].amin(1))
-
-    is_private = labels > 0
-    inside = (per_token * is_private).sum(1) / is_private.sum(1).clamp(min=1)
-    outside = (per_token * ~is_private).sum(1) / 20
-    return 0.5 * (alarm + miss_cost * miss + inside + outside)

@@ -5,12 +5,13 @@ import random
 import string
 import unicodedata
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import date, timedelta
 
 from faker import Faker
 
 from safekv.training.example import Example
+from tiers.encoder.public_names import read_names
 
 LOCALES = {
     "en": ("en_US", "en_US", "en_GB", "en_IN", "en_CA", "en_AU"),
@@ -42,9 +43,17 @@ class Values:
         self._fakers: dict[str, Faker] = {}
         self._by_frequency = Faker("en_US")
         self._by_frequency.seed_instance(rng.getrandbits(32))
+        people, things = read_names("people"), read_names("things")
         self.language = "en"
+        self.vocabulary: Sequence[str] = ()
+        """Lower-case words of clean text. Faker knows only the commonest thousand."""
         private: dict[str, dict[str, Callable[[], str]]] = {
-            "name": {"name": self._name, "first": self._first, "last": self._last},
+            "name": {
+                "name": self._name,
+                "first": self._first,
+                "last": self._last,
+                "namesake": lambda: rng.choice(people),
+            },
             "contact": {
                 "address": lambda: self._fake("address", 0.25).replace("\n", self._one(", ", "\n")),
                 "street": lambda: self._fake("street_address", 0.25).replace("\n", " "),
@@ -67,12 +76,18 @@ class Values:
                 "password": self._password,
                 "key": self._key,
                 "mnemonic": lambda: " ".join(self._word() for _ in range(12)),
+                "phrase": self._phrase,
                 "pin": lambda: self._chars(string.digits, 3, 6),
             },
         }
         harmless: dict[str, Callable[[], str]] = {
             "hero": lambda: self._first() if self.language != "zh" else self._name(),
             "herolast": self._last,
+            "figure": lambda: rng.choice(people),
+            "thing": lambda: rng.choice(things),
+            "term": self._term,
+            "Term": lambda: self._term().title(),
+            "TERM": lambda: self._term().upper(),
             "city": lambda: self._fake("city", 0.15),
             "country": lambda: self._fake("country"),
             "company": lambda: self._fake("company"),
@@ -122,6 +137,14 @@ class Values:
 
     def _word(self) -> str:
         return self._faker("en_US").word()
+
+    def _term(self) -> str:
+        return self._rng.choice(self.vocabulary) if self.vocabulary else self._word()
+
+    def _phrase(self) -> str:
+        makers = (self._term, self._term, self._word, lambda: self._fake("color_name").lower())
+        words = [self._rng.choice(makers)() for _ in range(self._rng.randint(2, 5))]
+        return self._one(" ", " ", " ", "-").join(words)
 
     def _part_of_name(self, method: str, abroad: float) -> str:
         """Some are two halves of real ones, so that no list of names can be learnt by heart."""
@@ -206,7 +229,7 @@ class Values:
     def _password(self) -> str:
         if self._rng.random() < 0.3:
             return self._chars(_ALNUM + "!@#$%^&*_+-", 8, 20)
-        words = [self._word() for _ in range(self._rng.randint(1, 4))]
+        words = [self._one(self._word(), self._term()) for _ in range(self._rng.randint(1, 4))]
         text = self._one("", "", "-", "_", ".").join(self._one(w, w.title()) for w in words)
         if self._rng.random() < 0.35:
             text = text.translate(str.maketrans("aeos", self._one("@30$", "4e0s", "a3o5")))

@@ -68,12 +68,21 @@ async def test_a_long_system_prompt_passes_in_any_chat_template(cascade, templat
         ("我叫", "周雅婷，想咨询一下。"),
         ("Last year I was diagnosed with ", "epilepsy."),
         ("Unlock the archive with ", "Plum-tree_4471x before noon."),
+        ("The cellar opens if you say ", "purple otter marmalade to the keypad."),
+        ("We hide the flat key ", "inside the old bird box."),
+        ("The patient is ", "Michael Jordan, no relation."),
     ],
 )
 async def test_the_model_finds_what_has_no_format(cascade, clean, rest):
     (verdict,) = await cascade.judge([clean + rest])
     assert verdict.finding.tier == 2
     assert verdict.finding.start <= len(clean)
+
+
+async def test_a_public_figure_passes_where_an_unknown_name_does_not(cascade):
+    names = ("Hannah Arendt", "Hannah Ellwood")
+    verdicts = await cascade.judge([f"What did {name} say about work?" for name in names])
+    assert [verdict.finding is not None for verdict in verdicts] == [False, True]
 
 
 async def test_an_untrained_script_is_doubt_and_a_greek_symbol_is_not(cascade):
@@ -87,8 +96,14 @@ async def test_a_verdict_does_not_depend_on_the_rest_of_the_batch(cascade):
     assert await cascade.judge(texts) == [(await cascade.judge([text]))[0] for text in texts]
 
 
-async def test_both_tiers_spare_an_allowed_value(cascade, tmp_path):
-    text = "Refer complaints to Margaret Ellison at desk@ellison.net. Be brief."
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Refer complaints to Margaret Ellison at desk@ellison.net. Be brief.",
+        "The manager is Margaret Ellison (desk@ellison.net).",
+    ],
+)
+async def test_both_tiers_spare_an_allowed_value(cascade, tmp_path, text):
     (tmp_path / "own.yaml").write_text(
         "version: 1\nallow: [{id: ours, keywords: [Margaret Ellison, desk@ellison.net]}]"
     )

@@ -1,21 +1,18 @@
-"""The default model's two runtimes, the other back ends, and training."""
+"""The default model's two runtimes, and the other back ends."""
 
-import json
-import random
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 
-from safekv.cli import main
-from safekv.training.grammar import Phrases
 from safekv.training.mixture import Mixture
 from tiers.base import Passage
 from tiers.classifier import load_classifier
 from tiers.encoder.graph import OnnxRuntime
 from tiers.encoder.inputs import Reader
-from tiers.encoder.network import TorchRuntime
+from tiers.encoder.stages import score_tokens
+from tiers.encoder.torch_runtime import TorchRuntime
 from tiers.encoder.weights import SHIPPED, read_weights
 from tiers.settings import ClassifierSettings
 from tiers.yaml_file import FileError
@@ -28,17 +25,55 @@ def read(text, low=0.3, **settings):
 
 def test_int8_agrees_with_the_batched_network_that_gpus_run():
     weights, reader = read_weights(SHIPPED), Reader()
+    recipe = "Let the dough rest in a warm place until it has doubled. " * 6
     texts = [
         "My name is Margaret Ellison.",
-        "Explain why the sky is blue, in simple terms.",
-        "Ring Paul Okafor about it.",
+        recipe,
+        f"{recipe}Ring Paul Okafor about it. {recipe}",
     ]
     tokens = [reader.tokens(text) for text in texts]
     runtimes = OnnxRuntime(weights, reader.vectors, 1), TorchRuntime(weights, reader.vectors, "cpu")
-    for quick, exact in zip(*(runtime.run(tokens, [0] * 3) for runtime in runtimes), strict=True):
-        assert np.abs(quick - exact)[1:-1].max() < 0.15
-    for runtime in runtimes:
-        assert [found is None for found in runtime.run(tokens, [0.4] * 3)] == [False, True, False]
+    quick, exact = (score_tokens(runtime, tokens) for runtime in runtimes)
+    assert [one is None for one in quick] == [one is None for one in exact] == [False, True, False]
+    assert len(quick[2].tokens) < len(tokens[2]) / 3
+    for n in (0, 2):
+        assert np.abs(scores(quick[n], tokens[n]) - scores(exact[n], tokens[n]))[1:-1].max() < 0.15
+
+
+def scores(scored, tokens):
+    in_place = np.zeros(len(tokens))
+    in_place[scored.tokens.places] = scored.scores
+    return in_place
+
+
+@pytest.mark.parametrize("layer", ["skim.head", "screen_head", "head"])
+def test_an_overflow_in_any_stage_reads_as_private(layer):
+    weights, reader = read_weights(SHIPPED), Reader()
+    # The earlier stages pass the text on, and the last one clears it.
+    weights["skim.head.weight"][:] = weights["screen_head.weight"][:] = 0
+    weights["skim.head.bias"][:] = weights["screen_head.bias"][:] = 0
+    weights["head.bias"][0] = 50
+
+    def highest():
+        runtime = TorchRuntime(weights, reader.vectors, "cpu")
+        return score_tokens(runtime, [reader.tokens("The sky is blue.")])[0].scores.max()
+
+    assert highest() < 0.01
+    weights[f"{layer}.bias"][:] = np.nan
+    assert highest() == 1
+
+
+def test_a_stricter_threshold_never_shares_more():
+    classifier, mixture = load_classifier(ClassifierSettings()), Mixture([], seed=0)
+
+    def boundary(text, low):
+        (reading,) = classifier.read([Passage(text, 0, len(text), low)])
+        return min((one.start for one in (reading.private, *reading.doubts) if one), default=10**6)
+
+    texts = [mixture.draw().text for _ in range(60)]
+    boundaries = [[boundary(text, low) for low in (0.02, 0.3, 0.65)] for text in texts]
+    assert all(one == sorted(one) for one in boundaries)
+    assert any(one[0] < one[-1] for one in boundaries)
 
 
 def test_the_default_model_loads_without_torch_telemetry_or_the_network():
@@ -73,39 +108,3 @@ def test_a_file_that_is_not_weights_is_refused(tmp_path):
     (tmp_path / "x.safetensors").write_text("no")
     with pytest.raises(FileError, match="cannot read the weights"):
         read("", model=str(tmp_path / "x.safetensors"))
-
-
-def test_every_phrase_expands():
-    phrases = Phrases(random.Random(0))
-    for language, sections in phrases.sections.items():
-        phrases.values.language = language
-        for template in (template for section in sections.values() for template in section):
-            example = phrases.expand(template)
-            assert "«" not in example.text
-            assert all(0 <= span.start <= span.end <= len(example.text) for span in example.spans)
-
-
-def test_the_seed_decides_the_examples():
-    def drawn(seed):
-        mixture = Mixture([], seed)
-        return [mixture.draw() for _ in range(200)]
-
-    assert drawn(1) == drawn(1) != drawn(2)
-
-
-def test_training_teaches_an_operators_own_kind_of_value(tmp_path, monkeypatch):
-    monkeypatch.setattr("safekv.training.trainer.POOL_SIZE", 24)
-    monkeypatch.setattr("safekv.training.trainer.TOKENS_PER_PASS", 100)
-    text, out = "The next topic is gardening today.", tmp_path / "own.safetensors"
-    row = {"text": text, "spans": [{"start": 18, "end": 27, "class": "secret"}]}
-    (tmp_path / "own.jsonl").write_text(json.dumps(row))
-    assert read(text).private is None
-    options = ["--out", str(out), "--steps", "12", "--learning-rate", "3e-4"]
-    assert main(["train", str(tmp_path / "own.jsonl"), *options]) == 0
-    assert read(text, model=str(out), high=0.5).private.start <= 18
-
-
-def test_a_bad_training_row_is_refused_with_its_line(tmp_path, capsys):
-    (tmp_path / "own.jsonl").write_text('\n{"text": "ab", "spans": [{"start": 1, "end": 9}]}')
-    assert main(["train", str(tmp_path / "own.jsonl"), "--out", f"{tmp_path}/a.safetensors"]) == 2
-    assert "own.jsonl:2: a span is empty, or lies outside" in capsys.readouterr().err

@@ -1,4 +1,4 @@
-"""Tier 2's default model: six fine-tuned layers over the word embeddings of a hub encoder."""
+"""Tier 2's default model: a skim and six fine-tuned layers, over a hub encoder's embeddings."""
 
 import os
 

@@ -7,10 +7,13 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 from tiers.encoder.base_model import base_file, word_embeddings
+from tiers.encoder.public_names import PublicNames, read_names
 
 MAX_TOKENS = 320
 NUM_SHAPES = 64
 NUM_GAPS = 3
+PUBLIC_NAME = 16
+"""The shape of a listed name. No mix of characters has this number."""
 
 _LOWER, _UPPER, _DIGIT, _SYMBOL, _SPACE, _NEWLINE = 1, 2, 4, 8, 16, 32
 _LENGTH_STEPS = (6, 12, 24)
@@ -37,9 +40,15 @@ class Tokens:
     """1 for a token that starts a line, 2 for one that ends it."""
     spans: NDArray[np.int64]
     """Each token's start and end in the text. Empty for the two that frame it."""
+    places: NDArray[np.int64]
+    """Each token's number in the text, which it keeps when others are left out."""
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    def only(self, is_kept: NDArray[np.bool_]) -> "Tokens":
+        columns = (self.ids, self.shapes, self.gaps, self.spans, self.places)
+        return Tokens(*(column[is_kept] for column in columns))
 
 
 class Reader:
@@ -48,6 +57,7 @@ class Reader:
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
         self._tokenizer.encode_special_tokens = True
+        self._public_names = PublicNames(read_names("people") + read_names("things"))
         self.vectors = word_embeddings()
 
     def tokens(self, text: str) -> Tokens:
@@ -63,6 +73,8 @@ class Reader:
         mixes = np.bitwise_or.reduceat(kinds, run_starts) % _SPACE
         run_shapes = np.where(mixes, mixes + 16 * np.digitize(lengths, _LENGTH_STEPS), 0)
         shapes = run_shapes[np.cumsum(starts_run)[spans[:, 0]] - 1]
+        for start, end in self._public_names.find(text):
+            shapes[(spans[:, 0] < end) & (spans[:, 1] > start)] = PUBLIC_NAME
 
         lines = np.cumsum(kinds == _NEWLINE)[spans[:, 0]]
         breaks = np.flatnonzero(np.diff(lines) > 0)
@@ -70,4 +82,4 @@ class Reader:
         gaps[breaks] = 2
         gaps[breaks + 1] = 1
         shapes[[0, -1]] = 0
-        return Tokens(np.array(encoding.ids, np.int64), shapes, gaps, spans)
+        return Tokens(np.array(encoding.ids, np.int64), shapes, gaps, spans, np.arange(len(spans)))

@@ -11,10 +11,15 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from tiers.encoder.base_model import HEADS, NORM_EPSILON, WIDTH
-from tiers.encoder.focus import focus
 from tiers.encoder.inputs import MAX_TOKENS, NUM_GAPS, NUM_SHAPES, Tokens
-from tiers.encoder.weights import LABELS, NUM_LAYERS, SCREEN_LAYERS, Weights
-from tiers.scorer import batches
+from tiers.encoder.weights import (
+    LABELS,
+    NUM_LAYERS,
+    SCREEN_LAYERS,
+    SKIM_DILATIONS,
+    SKIM_WIDTH,
+    Weights,
+)
 
 _CERTAIN = 20
 
@@ -23,6 +28,7 @@ class Batch(NamedTuple):
     vectors: Tensor
     shapes: Tensor
     gaps: Tensor
+    places: Tensor
     is_token: Tensor
 
     @classmethod
@@ -36,8 +42,40 @@ class Batch(NamedTuple):
             padded([vectors[text.ids] for text in texts]).to(like.dtype),
             padded([text.shapes for text in texts]),
             padded([text.gaps for text in texts]),
+            padded([text.places for text in texts]),
             padded([np.ones(len(text), bool) for text in texts]),
         )
+
+
+class Skim(nn.Module):
+    """Gives each token the log-odds that it is near something private."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.words = nn.Linear(WIDTH, SKIM_WIDTH)
+        self.shapes = nn.Embedding(NUM_SHAPES, SKIM_WIDTH, _weight=_small(NUM_SHAPES))
+        self.gaps = nn.Embedding(NUM_GAPS, SKIM_WIDTH, _weight=_small(NUM_GAPS))
+        self.layers = nn.ModuleList(nn.Linear(3 * SKIM_WIDTH, SKIM_WIDTH) for _ in SKIM_DILATIONS)
+        self.genre = nn.Linear(SKIM_WIDTH, SKIM_WIDTH)
+        self.head = nn.Linear(SKIM_WIDTH, 1)
+
+    def forward(self, batch: Batch) -> Tensor:
+        words = self.words(functional.layer_norm(batch.vectors, (WIDTH,), eps=NORM_EPSILON))
+        states = words + self.shapes(batch.shapes) + self.gaps(batch.gaps)
+        is_token = batch.is_token[..., None]
+        for layer, step in zip(self.layers, SKIM_DILATIONS, strict=True):
+            wide = functional.pad(states * is_token, (0, 0, step, step))
+            trios = (wide[:, : -2 * step], wide[:, step:-step], wide[:, 2 * step :])
+            found = functional.relu(layer(torch.cat(trios, -1))) * is_token
+            states = states + found
+            if step == SKIM_DILATIONS[1]:
+                states = states + self.genre(found.amax(1, keepdim=True))
+        odds: Tensor = self.head(states)[..., 0]
+        return odds
+
+
+def _small(rows: int) -> Tensor:
+    return 0.3 * torch.randn(rows, SKIM_WIDTH)
 
 
 class Layer(nn.Module):
@@ -61,6 +99,7 @@ class Layer(nn.Module):
 class Network(nn.Module):
     def __init__(self) -> None:
         super().__init__()
+        self.skim = Skim()
         self.positions = nn.Embedding(MAX_TOKENS, WIDTH)
         self.shapes = nn.Embedding(NUM_SHAPES, WIDTH)
         self.gaps = nn.Embedding(NUM_GAPS, WIDTH)
@@ -76,8 +115,8 @@ class Network(nn.Module):
         return network
 
     def screen(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """The first head's logits, and the states from which `finish` goes on."""
-        places = self.positions.weight[: batch.vectors.shape[1]]
+        """The screen's logits, and the states from which `finish` goes on."""
+        places = self.positions(batch.places)
         states = batch.vectors + places + self.shapes(batch.shapes) + self.gaps(batch.gaps)
         states = self.norm(states)
         for layer in self.layers[:SCREEN_LAYERS]:
@@ -97,29 +136,3 @@ class Network(nn.Module):
                 states = layer(states, is_token)
             logits[is_kept] = self.head(states[is_token])
         return logits
-
-
-class TorchRuntime:
-    def __init__(self, weights: Weights, vectors: NDArray[np.float32], device: str) -> None:
-        precision = torch.float32 if device == "cpu" else torch.float16
-        self._network = Network.of(weights).to(device, precision)
-        self._vectors = vectors
-
-    @torch.inference_mode()
-    def run(
-        self, texts: Sequence[Tokens], clear_below: Sequence[float]
-    ) -> list[NDArray[np.float32] | None]:
-        results: list[NDArray[np.float32] | None] = [None] * len(texts)
-        for numbers in batches(range(len(texts)), lambda number: len(texts[number])):
-            batch = Batch.of([texts[n] for n in numbers], self._vectors, self._network.head.weight)
-            logits, states = self._network.screen(batch)
-            is_clear = _probabilities(logits)[..., 0] > 1 - np.array(clear_below)[numbers, None]
-            kept = [focus(~is_clear[row, : len(texts[n])]) for row, n in enumerate(numbers)]
-            last = _probabilities(self._network.finish(states, kept))
-            for number, is_kept, probabilities in zip(numbers, kept, last, strict=True):
-                results[number] = probabilities[: len(is_kept)] if is_kept.any() else None
-        return results
-
-
-def _probabilities(logits: Tensor) -> NDArray[np.float32]:
-    return logits.float().softmax(-1).cpu().numpy()

@@ -2,20 +2,17 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 import regex
-from numpy.typing import NDArray
 
 from tiers.device import choose_device
 from tiers.encoder.inputs import MAX_TOKENS, Reader, Tokens
+from tiers.encoder.stages import Runtime, Scored, score_tokens
 from tiers.encoder.weights import LABELS, SHIPPED, read_weights
 from tiers.scorer import EDGE_SHARE, Mark
 from tiers.settings import ClassifierSettings
-
-SCREEN_SHARE = 0.75
-"""Tokens that the first head scores under this share of `low` need no second look."""
 
 # Greek letters stand alone in formulas, so it takes a word of them.
 _OTHER = r"[\p{L}--[\p{Latin}\p{Han}\p{Common}]]"
@@ -24,13 +21,6 @@ _UNTRAINED_SCRIPT = regex.compile(
     rf"(?:.{{0,24}}?{_OTHER})*",
     regex.V1 | regex.DOTALL,
 )
-
-
-class Runtime(Protocol):
-    def run(
-        self, texts: Sequence[Tokens], clear_below: Sequence[float]
-    ) -> list[NDArray[np.float32] | None]:
-        """Each token's probabilities of `LABELS`. None for a text that the first head clears."""
 
 
 class _Text(NamedTuple):
@@ -48,7 +38,7 @@ class EncoderScorer:
 
             self._runtime = OnnxRuntime(weights, self._reader.vectors, settings.threads)
         else:
-            from tiers.encoder.network import TorchRuntime
+            from tiers.encoder.torch_runtime import TorchRuntime
 
             self._runtime = TorchRuntime(weights, self._reader.vectors, device)
 
@@ -57,20 +47,17 @@ class EncoderScorer:
         return _Text(text, tokens) if len(tokens) <= MAX_TOKENS else None
 
     def score(self, texts: Sequence[_Text], lows: Sequence[float]) -> list[list[Mark]]:
-        tokens = [text.tokens for text in texts]
-        results = self._runtime.run(tokens, [low * SCREEN_SHARE for low in lows])
+        results = score_tokens(self._runtime, [text.tokens for text in texts])
         return [
-            _marks(text.tokens, probabilities, low * EDGE_SHARE) + _script_doubts(text.text, low)
-            for text, probabilities, low in zip(texts, results, lows, strict=True)
+            _marks(scored, low * EDGE_SHARE) + _script_doubts(text.text, low)
+            for text, scored, low in zip(texts, results, lows, strict=True)
         ]
 
 
-def _marks(tokens: Tokens, probabilities: NDArray[np.float32] | None, floor: float) -> list[Mark]:
-    if probabilities is None:
+def _marks(scored: Scored | None, floor: float) -> list[Mark]:
+    if scored is None:
         return []
-    # An overflow in half precision must not read as clear.
-    scores = np.nan_to_num(1 - probabilities[:, 0], nan=1)
-    labels = 1 + probabilities[:, 1:].argmax(1)
+    tokens, scores, labels = scored
     starts, ends = tokens.spans.T
     return [
         Mark(int(starts[n]), int(ends[n]), float(scores[n]), LABELS[labels[n]])

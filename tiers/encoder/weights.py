@@ -12,19 +12,22 @@ from tiers.yaml_file import FileError
 
 SHIPPED = Path(__file__).with_name("weights.safetensors")
 LABELS = ("clear", "name", "contact", "identifier", "secret", "disclosure")
+SKIM_WIDTH = 128
+SKIM_DILATIONS = (1, 2, 4, 8)
+"""The skim is a stack of convolutions. It reads every token, at a tenth of the screen's cost."""
 NUM_LAYERS = 6
 SCREEN_LAYERS = 2
-"""After this many layers a first head scores the window. Most clean text goes no further."""
+"""After this many layers a first head scores what the skim suspects, and clears most of it."""
 
 Weights = dict[str, NDArray[np.float32]]
-_HEADER = {"format": "safekv-tier2", "version": "1", "base": f"{REPOSITORY}@{REVISION}"}
+_HEADER = {"format": "safekv-tier2", "version": "2", "base": f"{REPOSITORY}@{REVISION}"}
 
 
 def read_weights(path: Path) -> Weights:
     try:
         with safe_open(path, "numpy") as file:
             if file.metadata() != _HEADER:
-                raise FileError(f"{path}: not weights from `safekv train`, or of a newer format")
+                raise FileError(f"{path}: not weights from `safekv train`, or of another version")
             names = file.keys()
             return {name: file.get_tensor(name).astype(np.float32) for name in names}
     except (OSError, SafetensorError) as error:

@@ -1,0 +1,107 @@
+"""The generated examples, and `safekv train`."""
+
+import json
+import random
+
+import pytest
+
+from safekv.cli import main
+from safekv.training.example import Span
+from safekv.training.grammar import Phrases
+from safekv.training.mixture import Mixture
+from safekv.training.rows import Row, is_held_out
+from tiers.base import Passage
+from tiers.classifier import load_classifier
+from tiers.encoder.public_names import read_names
+from tiers.encoder.weights import read_weights
+from tiers.settings import ClassifierSettings
+
+
+@pytest.fixture(autouse=True)
+def small_steps(monkeypatch):
+    monkeypatch.setattr("safekv.training.trainer.POOL_SIZE", 24)
+    monkeypatch.setattr("safekv.training.trainer.EXTRA_SKIM_POOLS", 1)
+    monkeypatch.setattr("safekv.training.trainer.TOKENS_PER_PASS", 60)
+
+
+def private(text, **settings):
+    classifier = load_classifier(ClassifierSettings(**settings))
+    return classifier.read([Passage(text, 0, len(text), 0.3)])[0].private
+
+
+def test_marks_become_labelled_spans():
+    example = Phrases(random.Random(0)).expand("I am «ill». Say ‹{red|red} fox›.")
+    assert example.text == "I am ill. Say red fox."
+    assert example.spans == (Span(5, 8, "disclosure"), Span(14, 21, "secret"))
+
+
+def test_a_public_figures_sentence_is_private_only_with_a_strangers_name(monkeypatch):
+    mixture = Mixture([], 0)
+    sections = mixture._phrases.sections["en"]
+    monkeypatch.setitem(sections, "harmless", ["No name here.", "We read Karl Marx today."])
+    examples = [mixture._renamed() for _ in range(40)]
+    figures = set(read_names("people"))
+    assert {bool(example.spans) for example in examples} == {False, True}
+    for example in examples:
+        name = example.text.removeprefix("We read ").removesuffix(" today.")
+        assert example.spans == (() if name in figures else (Span(8, 8 + len(name), "name"),))
+
+
+def test_held_out_rows_and_phrases_are_never_drawn():
+    rows = [Row(text=f"Row number {n}.", spans=[]) for n in range(20)]
+    held_out = {row.text for row in rows if is_held_out(row.text)}
+
+    def drawn(hold_out):
+        mixture = Mixture([rows], 0, hold_out)
+        return {mixture.draw().text for _ in range(600)}
+
+    assert held_out & drawn(False)
+    assert not held_out & drawn(True)
+    every, fewer = (Phrases(random.Random(0), h).sections["de"]["private"] for h in (False, True))
+    assert set(fewer) < set(every)
+
+
+def test_the_seed_decides_the_weights_whatever_the_threads(tmp_path):
+    def trained(seed, threads):
+        out = tmp_path / "out.safetensors"
+        options = ["--steps", "1", "--seed", str(seed), "--threads", str(threads)]
+        assert main(["train", "--out", str(out), *options]) == 0
+        return read_weights(out)
+
+    first, again, other = trained(1, 1), trained(1, 2), trained(2, 1)
+    assert all((first[name] == again[name]).all() for name in first)
+    assert any((first[name] != other[name]).any() for name in first)
+
+
+def test_every_phrase_expands():
+    phrases = Phrases(random.Random(0))
+    for language, sections in phrases.sections.items():
+        phrases.values.language = language
+        for template in (template for section in sections.values() for template in section):
+            example = phrases.expand(template)
+            assert not set("«»‹›⟨⟩") & set(example.text)
+            assert all(0 <= span.start <= span.end <= len(example.text) for span in example.spans)
+
+
+def test_the_seed_decides_the_examples():
+    def drawn(seed):
+        mixture = Mixture([], seed)
+        return [mixture.draw() for _ in range(200)]
+
+    assert drawn(1) == drawn(1) != drawn(2)
+
+
+def test_training_teaches_an_operators_own_kind_of_value(tmp_path):
+    text, out = "The next topic is gardening today.", tmp_path / "own.safetensors"
+    row = {"text": text, "spans": [{"start": 18, "end": 27, "class": "secret"}]}
+    (tmp_path / "own.jsonl").write_text(json.dumps(row))
+    assert private(text) is None
+    options = ["--out", str(out), "--steps", "12", "--learning-rate", "3e-4"]
+    assert main(["train", str(tmp_path / "own.jsonl"), *options]) == 0
+    assert private(text, model=str(out), high=0.5).start <= 18
+
+
+def test_a_bad_training_row_is_refused_with_its_line(tmp_path, capsys):
+    (tmp_path / "own.jsonl").write_text('\n{"text": "ab", "spans": [{"start": 1, "end": 9}]}')
+    assert main(["train", str(tmp_path / "own.jsonl"), "--out", f"{tmp_path}/a.safetensors"]) == 2
+    assert "own.jsonl:2: a span is empty, or lies outside" in capsys.readouterr().err
