@@ -128,9 +128,8 @@ class Trainer:
         values, gradients = zip(*self._threads.map(differentiate, passes), strict=True)
         for parameter, shares in zip(parameters, zip(*gradients, strict=True), strict=True):
             for share in (share for share in shares if share is not None):
-                parameter.grad = (
-                    share.contiguous() if parameter.grad is None else parameter.grad + share
-                )
+                so_far = parameter.grad
+                parameter.grad = share.contiguous() if so_far is None else so_far + share
         nn.utils.clip_grad_norm_(parameters, 1)
         self._optimiser.step()
         self._optimiser.zero_grad()
@@ -155,7 +154,7 @@ def _prepare_thread() -> None:
 
 
 def _kept(scores: Tensor, above: float, items: Sequence[Item]) -> list[NDArray[np.bool_]]:
-    """What a stage would pass on, more leniently than in use, and all that it should."""
+    """What a stage suspects, and all that it should have suspected."""
     return [
         focus((row[: len(item.labels)] > above) | (item.labels > 0))
         for row, item in zip(scores.detach().cpu().numpy(), items, strict=True)
