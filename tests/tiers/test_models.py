@@ -36,14 +36,18 @@ def test_int8_agrees_with_the_batched_network_that_gpus_run():
     quick, exact = (score_tokens(runtime, tokens) for runtime in runtimes)
     assert [one is None for one in quick] == [one is None for one in exact] == [False, True, False]
     assert len(quick[2].tokens) < len(tokens[2]) / 3
-    for n in (0, 2):
-        assert np.abs(scores(quick[n], tokens[n]) - scores(exact[n], tokens[n]))[1:-1].max() < 0.15
+
+    # A score jumps where a stage clears its token, so the stages are compared before that.
+    for quick, exact in zip(*(stages(runtime, tokens) for runtime in runtimes), strict=True):
+        assert np.abs(quick - exact)[1:-1].max() < 0.15
 
 
-def scores(scored, tokens):
-    in_place = np.zeros(len(tokens))
-    in_place[scored.tokens.places] = scored.scores
-    return in_place
+def stages(runtime, tokens):
+    """The probabilities of every stage, for every text."""
+    first, states = zip(*runtime.screen(tokens), strict=True)
+    skimmed = [1 / (1 + np.exp(-odds)) for odds in runtime.skim(tokens)]
+    exponents = map(np.exp, (*first, *runtime.finish(states)))
+    return skimmed + [rows / rows.sum(1, keepdims=True) for rows in exponents]
 
 
 @pytest.mark.parametrize("layer", ["skim.head", "screen_head", "head"])
