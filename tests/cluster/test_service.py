@@ -135,10 +135,9 @@ async def test_half_a_card_number_cannot_be_confirmed(rig, traffic, alignment):
 
 
 async def test_a_new_keyword_ends_the_sharing_of_what_holds_it(rig, rules, traffic):
-    head = traffic.new_system_prompt()
-    tokens = await traffic.until_shared(
-        f"{head} Never mention the marmalade. {traffic.new_system_prompt()}"
-    )
+    # Fixed text, so that a false alarm of Tier 2 cannot depend on which tests ran before.
+    head, tail = ("Answer every question about the shop in plain words. " * n for n in (7, 8))
+    tokens = await traffic.until_shared(f"{head}Never mention the marmalade. {tail}")
     rules.forbid("marmalade")
 
     async def is_cut():

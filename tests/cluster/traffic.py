@@ -28,7 +28,8 @@ class Traffic:
         self._strangers = count()
 
     def new_system_prompt(self):
-        return clean_text(self._draw, 400)
+        # As a prompt's very first word, "Mattresses" is a doubt to Tier 2.
+        return f"Be brief. {clean_text(self._draw, 400)}"
 
     def stranger_gets(self, engine, tokens):
         return engine.cached_tokens(salt(f"stranger {next(self._strangers)}"), tokens)
