@@ -28,8 +28,9 @@ class Traffic:
         self._strangers = count()
 
     def new_system_prompt(self):
-        # As a prompt's very first word, "Mattresses" is a doubt to Tier 2.
-        return f"Be brief. {clean_text(self._draw, 400)}"
+        text = clean_text(self._draw, 400)
+        # Near a prompt's start, Tier 2 can take these two for names.
+        return self.new_system_prompt() if text.startswith(("Mattresses", "Wool")) else text
 
     def stranger_gets(self, engine, tokens):
         return engine.cached_tokens(salt(f"stranger {next(self._strangers)}"), tokens)
