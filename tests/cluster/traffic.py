@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import re
 from itertools import count, product
 
 from safekv.evaluation.prose import clean_text
@@ -29,8 +30,8 @@ class Traffic:
 
     def new_system_prompt(self):
         text = clean_text(self._draw, 400)
-        # Near a prompt's start, Tier 2 can take these two for names.
-        return self.new_system_prompt() if text.startswith(("Mattresses", "Wool")) else text
+        # Out of their context, Tier 2 now and then doubts the sentences with these words.
+        return self.new_system_prompt() if re.search("Mattresses|Wool|warehouse", text) else text
 
     def stranger_gets(self, engine, tokens):
         return engine.cached_tokens(salt(f"stranger {next(self._strangers)}"), tokens)
