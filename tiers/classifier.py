@@ -23,8 +23,9 @@ _HEAD_OF_VALUE = regex.compile(
     regex.VERBOSE,
 )
 # The same, from an allowed value: the words that lead up to it, which a tagger takes with it.
+# Letter case counts, since Al and An are names.
 _LEAD_IN = regex.compile(
-    r"(?ri)[ ,;:(<]{0,3}(?:(?<!\S)(?:at|on|or|and|to|via|tel|à|au|ou|al|en|an|unter|oder)[.:]? )?"
+    r"(?r)[ ,;:(<]{0,3}(?:(?<!\S)(?:at|on|or|and|to|via|[Tt]el|à|au|ou|al|en|an|unter|oder)[.:]? )?"
 )
 
 

@@ -92,7 +92,14 @@ def test_a_doubt_across_two_windows_is_reported_once(place):
 
 @pytest.mark.parametrize(
     ("before", "is_spared"),
-    [(" at ", True), (", tel. ", True), (" (", True), (" ada ", False), (" Pat ", False)],
+    [
+        (" at ", True),
+        (", tel. ", True),
+        (" (", True),
+        (" ada ", False),
+        (" Pat ", False),
+        (" Al ", False),
+    ],
 )
 def test_only_connecting_words_are_spared_with_the_value_after_them(monkeypatch, before, is_spared):
     monkeypatch.setitem(SCORES, before.strip(), 0.9)
