@@ -17,7 +17,7 @@ SKIM_DILATIONS = (1, 2, 4, 8)
 """The skim is a stack of convolutions. It reads every token, at a tenth of the screen's cost."""
 NUM_LAYERS = 6
 SCREEN_LAYERS = 2
-"""After this many layers a first head scores what the skim suspects, and clears most of it."""
+"""After this many layers a first head scores what the skim suspects."""
 
 Weights = dict[str, NDArray[np.float32]]
 _HEADER = {"format": "safekv-tier2", "version": "2", "base": f"{REPOSITORY}@{REVISION}"}
