@@ -30,9 +30,10 @@ def _options(text: str) -> list[str]:
     return options
 
 
-def _read_sections(folder: str, hold_out: bool) -> dict[str, list[str]]:
+def _read_sections(language: str, hold_out: bool) -> dict[str, list[str]]:
     sections: dict[str, list[str]] = {}
-    for file in sorted((files(__package__) / "phrases" / folder).iterdir(), key=str):
+    folders = (files(__package__) / "phrases" / name for name in ("all", language))
+    for file in sorted((file for folder in folders for file in folder.iterdir()), key=str):
         # The other files build on the basics, so those stay whole.
         is_thinned = hold_out and file.name != "basics.txt"
         for block in re.split(r"^## ", file.read_text("utf-8"), flags=re.M)[1:]:
@@ -46,8 +47,7 @@ class Phrases:
     def __init__(self, rng: random.Random, hold_out: bool = False) -> None:
         self._rng = rng
         self.values = Values(rng)
-        shared = _read_sections("all", hold_out)
-        self.sections = {name: shared | _read_sections(name, hold_out) for name in LOCALES}
+        self.sections = {name: _read_sections(name, hold_out) for name in LOCALES}
 
     def expand(self, template: str) -> Example:
         """In the language that `values.language` names."""

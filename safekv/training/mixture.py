@@ -19,7 +19,7 @@ _LANGUAGES = {"en": 60, "de": 8, "fr": 8, "it": 7, "es": 7, "zh": 10}
 _BOUNDARY = re.compile(r"\n|(?<=[.!?:]) |(?<=[。！？])")
 _PRONOUN = re.compile(r"\b(?:[Hh]e|[Ss]he|him|[Tt]he user|[Ss]omeone)\b(?!')")
 _PLAIN_WORD = re.compile(r"(?<= )[a-z]{3,14}(?= )")
-_PRIVATE_KINDS = ["{private}"] * 12 + ["{disclosure}"] * 5 + ["{credential}"]
+_PRIVATE_KINDS = ["{private}"] * 13 + ["{disclosure}"] * 4 + ["{credential}"] * 3
 _LONGEST_CHARS = 760
 _TRIES = 30
 
@@ -41,14 +41,15 @@ class Mixture:
         )
         self._figures = PublicNames(read_names("people"))
         self._recipes = {
-            self._clean_excerpt: 32,
+            self._clean_excerpt: 40,
             self._labelled_excerpt: 13,
-            self._private_in_clean: 12,
-            self._harmless_in_clean: 13,
-            self._private_message: 36,
-            self._harmless_message: 36,
-            self._renamed: 18,
-            self._word_problem: 3,
+            self._private_in_clean: 13,
+            self._harmless_in_clean: 18,
+            self._private_message: 42,
+            self._harmless_message: 32,
+            self._renamed: 10,
+            self._named: 5,
+            self._word_problem: 7,
             self._record: 3,
         }
 
@@ -112,15 +113,14 @@ class Mixture:
         chars = self._rng.choice((150, 350, 550, 700))
         if self._rng.random() < 0.6:
             return self._excerpt(self._from(self._clean, "{harmless}"), chars)
-        lines = [self._say("{{harmless}|{instruction}|{instruction}}") for _ in range(chars // 70)]
+        kinds = "{{harmless}|{instruction}|{instruction}|{instruction}}"
+        lines = [self._say(kinds) for _ in range(chars // 70)]
         return self._excerpt(join(lines, self._rng.choice((" ", "\n"))), chars, 0)
 
     def _private_in_clean(self) -> Example:
         host = self._host()
-        pronoun = _PRONOUN.search(host.text)
-        if pronoun and not re.search(r"\d", host.text) and self._rng.random() < 0.5:
-            head, tail = host.cut(0, pronoun.start()), host.cut(pronoun.end(), len(host.text))
-            return join((head, self._say("{name}"), tail))
+        if self._rng.random() < 0.5 and (named := self._with_name(host, "{name}")):
+            return named
         if self._rng.random() < 0.35:
             self._pick_language()
         guest = self._rng.choices((self._private_phrase, self._record, self._sentence), (6, 1, 2))
@@ -165,13 +165,30 @@ class Mixture:
                 return join((sentence.text[:start], name, sentence.text[end:]))
         return sentence
 
+    def _named(self) -> Example:
+        """Ordinary prose with a stranger in it, so that a name needs no telling context."""
+        for _ in range(_TRIES):
+            sentence = self._excerpt(self._from(self._clean, "{harmless}"), 120)
+            if named := self._with_name(sentence, "{{name}|{name}|{first}}"):
+                return named
+        return sentence
+
+    def _with_name(self, host: Example, template: str) -> Example | None:
+        """In place of a pronoun. A text with numbers may be a word problem, and gets none."""
+        pronoun = _PRONOUN.search(host.text)
+        if not pronoun or re.search(r"\d", host.text):
+            return None
+        head, tail = host.cut(0, pronoun.start()), host.cut(pronoun.end(), len(host.text))
+        return join((head, self._say(template), tail))
+
     def _message(self, parts: list[Example]) -> Example:
         self._rng.shuffle(parts)
         opening = self._say("{opening}") if self._rng.random() < 0.2 else ""
         return join((opening, join(parts, self._rng.choice((" ", " ", "\n", "\n- ", "\n\n")))))
 
     def _word_problem(self) -> Example:
-        if self._rng.random() < 0.5:
+        self._phrases.values.language = self._rng.choice(list(_LANGUAGES))
+        if self._rng.random() < 0.75:
             return self._say("{problem}")
         steps = " ".join(["{premise}"] + ["{step}"] * self._rng.randint(0, 2) + ["{question}"])
         text = self._say(steps).text

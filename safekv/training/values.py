@@ -2,6 +2,7 @@
 
 import base64
 import random
+import re
 import string
 import unicodedata
 import uuid
@@ -44,6 +45,10 @@ class Values:
         self._by_frequency = Faker("en_US")
         self._by_frequency.seed_instance(rng.getrandbits(32))
         people, things = read_names("people"), read_names("things")
+        # Faker has few Russian, Arabic or Asian names in Latin letters.
+        self._world_names = [
+            name.split() for name in people if re.fullmatch(r"\w{3,} \w{3,}", name)
+        ]
         self.language = "en"
         self.vocabulary: Sequence[str] = ()
         """Lower-case words of clean text. Faker knows only the commonest thousand."""
@@ -57,6 +62,7 @@ class Values:
             "contact": {
                 "address": lambda: self._fake("address", 0.25).replace("\n", self._one(", ", "\n")),
                 "street": lambda: self._fake("street_address", 0.25).replace("\n", " "),
+                "postcode": lambda: self._fake("postcode", 0.3),
                 "email": self._email,
                 "phone": self._phone,
                 "user": self._user,
@@ -75,8 +81,9 @@ class Values:
             "secret": {
                 "password": self._password,
                 "key": self._key,
-                "mnemonic": lambda: " ".join(self._word() for _ in range(12)),
+                "mnemonic": self._mnemonic,
                 "phrase": self._phrase,
+                "access": self._access_code,
                 "pin": lambda: self._chars(string.digits, 3, 6),
             },
         }
@@ -146,10 +153,28 @@ class Values:
         words = [self._rng.choice(makers)() for _ in range(self._rng.randint(2, 5))]
         return self._one(" ", " ", " ", "-").join(words)
 
+    def _mnemonic(self) -> str:
+        draw = self._rng.choice((self._word, self._term))
+        words = [draw() for _ in range(self._rng.choice((4, 5, 6, 8, 12, 12, 12, 24)))]
+        return self._one(" ", " ", " ", " ", "-", ", ").join(words)
+
+    def _access_code(self) -> str:
+        def part() -> str:
+            word = self._one(self._word(), self._term())
+            digits, mixed = self._chars(string.digits, 2, 5), self._chars(_CAPITALS, 2, 5)
+            return self._one(digits, digits, mixed, self._one(word, word.title(), word.upper()))
+
+        parts = [part() for _ in range(self._rng.randint(2, 4))]
+        return self._one("-", "-", "-", " ", "", "#").join(parts)
+
     def _part_of_name(self, method: str, abroad: float) -> str:
         """Some are two halves of real ones, so that no list of names can be learnt by heart."""
         if self.language == "en" and self._rng.random() < 0.25:
             return str(getattr(self._by_frequency, method)())
+        if self.language != "zh" and self._rng.random() < 0.08:
+            place = method == "last_name"
+            one, other = (name[place] for name in self._rng.sample(self._world_names, 2))
+            return one[: len(one) // 2] + other[len(other) // 2 :] if place else one
         name = self._fake(method, abroad)
         if self.language != "zh" and self._rng.random() < 0.12:
             other = self._fake(method, abroad)
