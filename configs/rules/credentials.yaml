@@ -30,9 +30,10 @@ rules:
   # The server and the account go with the password, and stand before it.
   - id: connection_string
     pattern: "(?<![0-9a-z_])(?:jdbc:|(?:server|data source|host|driver|endpoint|defaultendpointsprotocol)=)[^\\n]{0,240}?\
-      (?:; ?|[&?])(?:password|pwd|accountkey|sharedaccesskey)=(?![$<{\\[%*.]|your|xxx|my|pass|secret)[!#-%(-:<-~]{4,}"
-    hits: ['Server=sql.tarn.test;Database=hr;User Id=sa;Password=Dun3!Walk;', 'jdbc:mysql://db/shop?user=web&password=olivepit']
-    misses: ['Server=db;User Id=sa;Password=<password>;', 'jdbc:h2:mem?password=your_password', 'connect(host=host, password=args.key)']
+      (?:; ?|[&?])(?:password|pwd|accountkey|sharedaccesskey)=(?![$<{\\[%*.]|your|xxx\
+      |(?:my_?)?(?:pass(?:word)?|secret)(?![!#-%(-:<-~]))[!#-%(-:<-~]{4,}"
+    hits: ['Server=sql.tarn.test;Database=hr;User Id=sa;Password=Dun3!Walk;', 'jdbc:mysql://db/shop?user=web&password=myolivepit']
+    misses: ['Server=db;Password=<password>;', 'Server=db;Password=myPassword;', 'jdbc:h2:mem?password=your_password', 'connect(host=host, password=args.key)']
   - id: authorization_header
     pattern: '(?<![a-z])(?:bearer|authorization["'' :=]{1,4}(?:basic|token)) (?P<value>[0-9a-z._~+/=-]{12,})'
     check: mixed_secret
