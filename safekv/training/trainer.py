@@ -17,13 +17,14 @@ from torch import Tensor, nn
 from safekv.training.items import Item, by_length
 from safekv.training.losses import head_losses, skim_losses
 from safekv.training.mixture import Mixture
+from safekv.training.pools import pools
+from tiers.encoder.base_model import WIDTH
 from tiers.encoder.focus import focus
-from tiers.encoder.inputs import MAX_TOKENS, Reader
+from tiers.encoder.inputs import Reader
 from tiers.encoder.network import Batch, Network
 from tiers.encoder.weights import Weights
 
-POOL_SIZE = 384
-EXTRA_SKIM_POOLS = 3
+EXTRA_SKIM_POOLS = 1
 """For each pool that goes on to the layers. A token costs the skim a fortieth as much."""
 TOKENS_PER_PASS = 300
 PASSES_PER_STEP = 4
@@ -34,9 +35,10 @@ SKIM_SUSPECT_ABOVE = 0.15
 SCREEN_SUSPECT_ABOVE = 0.25
 NOISE = 0.3
 """Added to word vectors, as a share of their spread, so that phrases are not learnt by heart."""
+_NOISE_ROWS = 8192
 
 # Parts with no pretraining learn faster.
-_SPEEDS = {"skim": 15, "shapes": 5, "gaps": 5, "screen_head": 5, "head": 5}
+_SPEEDS = {"skim": 15, "hints": 5, "screen_head": 5, "head": 5}
 
 _Pass = tuple[list[Item], Batch]
 
@@ -44,9 +46,11 @@ _Pass = tuple[list[Item], Batch]
 class Trainer:
     def __init__(self, network: Network, mixture: Mixture, seed: int, threads: int) -> None:
         self._network = network
-        self._mixture = mixture
         self._rng = random.Random(seed)
         self._reader = Reader()
+        self._pools = pools(mixture, self._reader)
+        # Drawing new noise for every pass would take a tenth of the time.
+        self._noise = NOISE * torch.randn(_NOISE_ROWS, WIDTH).to(network.head.weight)
         self._threads = ThreadPoolExecutor(threads, initializer=_prepare_thread)
         groups = [
             {"params": list(part.parameters()), "speed": _SPEEDS.get(name, 1)}
@@ -72,8 +76,8 @@ class Trainer:
     def _hard_passes(self) -> Iterator[_Pass]:
         while True:
             for _ in range(EXTRA_SKIM_POOLS):
-                self._skim(self._pool())
-            passes = self._passes(self._skim(self._pool()), TOKENS_PER_PASS)
+                self._skim(next(self._pools))
+            passes = self._passes(self._skim(next(self._pools)), TOKENS_PER_PASS)
             items = [item for items, _ in passes for item in items]
             losses = chain.from_iterable(self._threads.map(self._screen_losses, passes))
             hard = [
@@ -82,10 +86,6 @@ class Trainer:
                 if self._rng.random() < max(EASY_SHARE, 1.2 * loss**1.5)
             ]
             yield from self._passes(hard, TOKENS_PER_PASS)
-
-    def _pool(self) -> list[Item]:
-        drawn = (Item.of(self._mixture.draw(), self._reader) for _ in range(POOL_SIZE))
-        return [item for item in drawn if 2 < len(item.tokens) <= MAX_TOKENS]
 
     def _skim(self, pool: Sequence[Item]) -> list[Item]:
         """Trains the skim, and returns what it passes on or should have passed on."""
@@ -141,8 +141,10 @@ class Trainer:
             batch = Batch.of(
                 [i.tokens for i in some], self._reader.vectors, self._network.head.weight
             )
-            spread = batch.vectors.std(-1, keepdim=True)
-            batch.vectors.add_(NOISE * spread * torch.randn_like(batch.vectors))
+            spread = batch.vectors.norm(dim=-1, keepdim=True) / WIDTH**0.5
+            batch.vectors.addcmul_(
+                spread, self._noise[torch.randint(_NOISE_ROWS, spread.shape[:2])]
+            )
             passes.append((some, batch))
         self._rng.shuffle(passes)
         return passes

@@ -2,6 +2,8 @@
 
 import json
 import random
+import subprocess
+import sys
 
 import pytest
 
@@ -19,8 +21,7 @@ from tiers.settings import ClassifierSettings
 
 @pytest.fixture(autouse=True)
 def small_steps(monkeypatch):
-    monkeypatch.setattr("safekv.training.trainer.POOL_SIZE", 24)
-    monkeypatch.setattr("safekv.training.trainer.EXTRA_SKIM_POOLS", 1)
+    monkeypatch.setattr("safekv.training.pools.POOL_SIZE", 24)
     monkeypatch.setattr("safekv.training.trainer.TOKENS_PER_PASS", 60)
 
 
@@ -47,6 +48,20 @@ def test_a_public_figures_sentence_is_private_only_with_a_strangers_name(monkeyp
         assert example.spans == (() if name in figures else (Span(8, 8 + len(name), "name"),))
 
 
+def test_a_stranger_takes_a_pronouns_place_but_not_in_a_word_problem():
+    rows = [Row(text=text, spans=[]) for text in ("Then she left.", "Then she ate 3 pies.")]
+    mixture = Mixture([rows], 0)
+    for example in (mixture._named() for _ in range(20)):
+        assert example.text.endswith(" left.")
+        assert example.spans == (Span(5, len(example.text) - len(" left."), "name"),)
+
+
+def test_a_language_adds_its_phrases_to_the_shared_ones():
+    sections = Phrases(random.Random(0)).sections
+    english, german = (set(sections[language]["credential"]) for language in ("en", "de"))
+    assert english & german and english - german and german - english
+
+
 def test_held_out_rows_and_phrases_are_never_drawn():
     rows = [Row(text=f"Row number {n}.", spans=[]) for n in range(20)]
     held_out = {row.text for row in rows if is_held_out(row.text)}
@@ -71,6 +86,19 @@ def test_the_seed_decides_the_weights_whatever_the_threads(tmp_path):
     first, again, other = trained(1, 1), trained(1, 2), trained(2, 1)
     assert all((first[name] == again[name]).all() for name in first)
     assert any((first[name] != other[name]).any() for name in first)
+
+
+def test_a_killed_trainer_leaves_no_worker_behind():
+    program = """
+import os
+from safekv.training.pools import Mixture, Reader, pools
+drawn = pools(Mixture([], 0), Reader())
+print(len(next(drawn)), flush=True)
+os.kill(os.getpid(), 9)
+"""
+    # The worker inherits the pipe, so this returns only once that has ended too.
+    result = subprocess.run([sys.executable, "-c", program], stdout=subprocess.PIPE, timeout=120)
+    assert int(result.stdout) > 0
 
 
 def test_every_phrase_expands():
