@@ -23,11 +23,7 @@ def pretrained() -> Network:
     with safe_open(base_file("model.safetensors"), "pt") as file:
         get = file.get_tensor
         positions = get("embeddings.position_embeddings.weight")[:MAX_TOKENS]
-        state = {
-            "positions.weight": positions + get("embeddings.token_type_embeddings.weight")[0],
-            "shapes.weight": torch.zeros_like(network.shapes.weight),
-            "gaps.weight": torch.zeros_like(network.gaps.weight),
-        }
+        state = {"positions.weight": positions + get("embeddings.token_type_embeddings.weight")[0]}
         for part in ("weight", "bias"):
             state[f"norm.{part}"] = get(f"embeddings.LayerNorm.{part}")
             for n in range(NUM_LAYERS):

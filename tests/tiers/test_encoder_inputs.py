@@ -5,10 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tiers.encoder.dictionary import Dictionary, Entry
 from tiers.encoder.focus import RADIUS_TOKENS, WHOLE_TOKENS, focus
 from tiers.encoder.public_names import PublicNames
 
 NAMES = PublicNames(["Hannah Arendt", "Jean-Paul Sartre", "Karl Marx", "Netflix"])
+DICTIONARY = Dictionary(is_one_token={"Wool", "JSON", "wichtig"}.__contains__)
 
 
 @pytest.mark.parametrize(
@@ -26,6 +28,33 @@ NAMES = PublicNames(["Hannah Arendt", "Jean-Paul Sartre", "Karl Marx", "Netflix"
 def test_only_a_whole_listed_name_is_a_hint(text, found):
     longest = dict(sorted(((end, start) for start, end in NAMES.find(text)), reverse=True))
     assert sorted(text[start:end] for end, start in longest.items()) == found
+
+
+@pytest.mark.parametrize(
+    ("word", "read_as", "entry"),
+    [
+        ("Mattresses", "mattresses", Entry.COMMON),
+        ("JOKES", "jokes", Entry.COMMON),
+        ("Wool", "Wool", Entry.COMMON),
+        ("BELGIUM", "Belgium", Entry.PROPER),
+        ("Miller", "Miller", Entry.BOTH),
+        ("MILLER", "Miller", Entry.BOTH),
+        ("Vandersloot", "Vandersloot", Entry.UNLISTED),
+        ("WICHTIG", "wichtig", Entry.UNLISTED),
+        ("MaTTress", "MaTTress", Entry.COMMON),
+        ("Mattress99", "Mattress99", Entry.NO_WORD),
+    ],
+)
+def test_a_word_is_read_in_its_usual_letter_case(word, read_as, entry):
+    text, entries = DICTIONARY.read(f"({word})")
+    assert text == f"({read_as})"
+    assert set(entries[1 : len(word) + 1]) == {entry}
+
+
+@given(st.text("AaİıIßẞŉǅſé_1 ") | st.text())
+def test_recasing_moves_no_character(text):
+    for dictionary in (DICTIONARY, Dictionary(is_one_token=str.islower)):
+        assert len(dictionary.read(text)[0]) == len(text)
 
 
 @given(st.data(), st.integers(3, 320))

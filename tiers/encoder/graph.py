@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
 from tiers.encoder.base_model import HEADS, NORM_EPSILON, WIDTH
-from tiers.encoder.inputs import MAX_TOKENS, Tokens
+from tiers.encoder.inputs import HINTS, MAX_TOKENS, Tokens
 from tiers.encoder.stages import Floats
 from tiers.encoder.weights import NUM_LAYERS, SCREEN_LAYERS, SKIM_DILATIONS, Weights
 
@@ -40,7 +40,7 @@ class OnnxRuntime:
         return [self._finish.run(None, {"states": one[None]})[0][0] for one in states]
 
     def _inputs(self, tokens: Tokens) -> dict[str, NDArray[Any]]:
-        return {"vectors": self._vectors[tokens.ids], "shapes": tokens.shapes, "gaps": tokens.gaps}
+        return {"vectors": self._vectors[tokens.ids], **tokens.hints}
 
 
 class _Graph:
@@ -124,9 +124,7 @@ def _skim(weights: Weights) -> _Graph:
         "LayerNormalization", vectors, np.ones(WIDTH, np.float32), epsilon=NORM_EPSILON
     )
     states = graph.linear(words, *graph.parameters("skim.words"))
-    states = graph.add(
-        "Sum", states, *(graph.embedding(t, f"skim.{t}") for t in ("shapes", "gaps"))
-    )
+    states = graph.add("Sum", states, *(graph.embedding(h, f"skim.hints.{h}") for h in HINTS))
     for number, step in enumerate(SKIM_DILATIONS):
         before = graph.add("Pad", states, np.array([step, 0, 0, 0]))
         after = graph.add("Pad", states, np.array([0, 0, step, 0]))
@@ -148,7 +146,7 @@ def _skim(weights: Weights) -> _Graph:
 
 def _screen(weights: Weights) -> _Graph:
     graph = _Graph(weights)
-    tables = {"places": "positions", "shapes": "shapes", "gaps": "gaps"}
+    tables = {"places": "positions"} | {name: f"hints.{name}" for name in HINTS}
     added = (graph.embedding(*pair) for pair in tables.items())
     states = graph.add("Sum", graph.input("vectors", "tokens", WIDTH), *added)
     states = graph.norm(graph.add("Unsqueeze", states, np.array([0])), "norm")

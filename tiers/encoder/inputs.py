@@ -7,11 +7,12 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 from tiers.encoder.base_model import base_file, word_embeddings
+from tiers.encoder.dictionary import Dictionary, Entry
 from tiers.encoder.public_names import PublicNames, read_names
 
 MAX_TOKENS = 320
-NUM_SHAPES = 64
-NUM_GAPS = 3
+HINTS = {"shapes": 64, "gaps": 3, "entries": len(Entry)}
+"""The columns of `Tokens` that the network embeds, and how many values each has."""
 PUBLIC_NAME = 16
 """The shape of a listed name. No mix of characters has this number."""
 
@@ -38,6 +39,8 @@ class Tokens:
     """Of the word around each token: its length, and which kinds of character it mixes."""
     gaps: NDArray[np.int64]
     """1 for a token that starts a line, 2 for one that ends it."""
+    entries: NDArray[np.int64]
+    """How the dictionary lists the word around each token."""
     spans: NDArray[np.int64]
     """Each token's start and end in the text. Empty for the two that frame it."""
     places: NDArray[np.int64]
@@ -46,8 +49,12 @@ class Tokens:
     def __len__(self) -> int:
         return len(self.ids)
 
+    @property
+    def hints(self) -> dict[str, NDArray[np.int64]]:
+        return {name: getattr(self, name) for name in HINTS}
+
     def only(self, is_kept: NDArray[np.bool_]) -> "Tokens":
-        columns = (self.ids, self.shapes, self.gaps, self.spans, self.places)
+        columns = (self.ids, self.shapes, self.gaps, self.entries, self.spans, self.places)
         return Tokens(*(column[is_kept] for column in columns))
 
 
@@ -58,10 +65,15 @@ class Reader:
         self._tokenizer.no_padding()
         self._tokenizer.encode_special_tokens = True
         self._public_names = PublicNames(read_names("people") + read_names("things"))
+        self._dictionary = Dictionary(self._is_one_token)
         self.vectors = word_embeddings()
 
+    def _is_one_token(self, word: str) -> bool:
+        return self._tokenizer.token_to_id(f"▁{word}") is not None
+
     def tokens(self, text: str) -> Tokens:
-        encoding = self._tokenizer.encode(text)
+        recased, entry_at = self._dictionary.read(text)
+        encoding = self._tokenizer.encode(recased)
         spans = np.array(encoding.offsets, np.int64)
         codes = np.frombuffer(f"{text} ".encode("utf-32-le"), np.uint32)
         kinds = _KINDS[np.minimum(codes, len(_KINDS) - 1)]
@@ -81,5 +93,7 @@ class Reader:
         gaps = np.zeros_like(shapes)
         gaps[breaks] = 2
         gaps[breaks + 1] = 1
-        shapes[[0, -1]] = 0
-        return Tokens(np.array(encoding.ids, np.int64), shapes, gaps, spans, np.arange(len(spans)))
+        entries = entry_at[spans[:, 0]]
+        shapes[[0, -1]] = entries[[0, -1]] = 0
+        ids = np.array(encoding.ids, np.int64)
+        return Tokens(ids, shapes, gaps, entries, spans, np.arange(len(spans)))

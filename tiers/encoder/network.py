@@ -11,7 +11,7 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from tiers.encoder.base_model import HEADS, NORM_EPSILON, WIDTH
-from tiers.encoder.inputs import MAX_TOKENS, NUM_GAPS, NUM_SHAPES, Tokens
+from tiers.encoder.inputs import HINTS, MAX_TOKENS, Tokens
 from tiers.encoder.weights import (
     LABELS,
     NUM_LAYERS,
@@ -26,8 +26,7 @@ _CERTAIN = 20
 
 class Batch(NamedTuple):
     vectors: Tensor
-    shapes: Tensor
-    gaps: Tensor
+    hints: dict[str, Tensor]
     places: Tensor
     is_token: Tensor
 
@@ -40,11 +39,19 @@ class Batch(NamedTuple):
 
         return cls(
             padded([vectors[text.ids] for text in texts]).to(like.dtype),
-            padded([text.shapes for text in texts]),
-            padded([text.gaps for text in texts]),
+            {name: padded([text.hints[name] for text in texts]) for name in HINTS},
             padded([text.places for text in texts]),
             padded([np.ones(len(text), bool) for text in texts]),
         )
+
+
+class Hints(nn.ModuleDict):
+    def __init__(self, width: int, spread: float) -> None:
+        tables = {name: spread * torch.randn(size, width) for name, size in HINTS.items()}
+        super().__init__({name: nn.Embedding(*t.shape, _weight=t) for name, t in tables.items()})
+
+    def forward(self, batch: Batch) -> Tensor:
+        return torch.stack([table(batch.hints[name]) for name, table in self.items()]).sum(0)
 
 
 class Skim(nn.Module):
@@ -53,15 +60,14 @@ class Skim(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.words = nn.Linear(WIDTH, SKIM_WIDTH)
-        self.shapes = nn.Embedding(NUM_SHAPES, SKIM_WIDTH, _weight=_small(NUM_SHAPES))
-        self.gaps = nn.Embedding(NUM_GAPS, SKIM_WIDTH, _weight=_small(NUM_GAPS))
+        self.hints = Hints(SKIM_WIDTH, 0.3)
         self.layers = nn.ModuleList(nn.Linear(3 * SKIM_WIDTH, SKIM_WIDTH) for _ in SKIM_DILATIONS)
         self.genre = nn.Linear(SKIM_WIDTH, SKIM_WIDTH)
         self.head = nn.Linear(SKIM_WIDTH, 1)
 
     def forward(self, batch: Batch) -> Tensor:
         words = self.words(functional.layer_norm(batch.vectors, (WIDTH,), eps=NORM_EPSILON))
-        states = words + self.shapes(batch.shapes) + self.gaps(batch.gaps)
+        states = words + self.hints(batch)
         is_token = batch.is_token[..., None]
         for layer, step in zip(self.layers, SKIM_DILATIONS, strict=True):
             wide = functional.pad(states * is_token, (0, 0, step, step))
@@ -72,10 +78,6 @@ class Skim(nn.Module):
                 states = states + self.genre(found.amax(1, keepdim=True))
         odds: Tensor = self.head(states)[..., 0]
         return odds
-
-
-def _small(rows: int) -> Tensor:
-    return 0.3 * torch.randn(rows, SKIM_WIDTH)
 
 
 class Layer(nn.Module):
@@ -101,8 +103,7 @@ class Network(nn.Module):
         super().__init__()
         self.skim = Skim()
         self.positions = nn.Embedding(MAX_TOKENS, WIDTH)
-        self.shapes = nn.Embedding(NUM_SHAPES, WIDTH)
-        self.gaps = nn.Embedding(NUM_GAPS, WIDTH)
+        self.hints = Hints(WIDTH, 0)
         self.norm = nn.LayerNorm(WIDTH, NORM_EPSILON)
         self.layers = nn.ModuleList(Layer() for _ in range(NUM_LAYERS))
         self.screen_head = nn.Linear(WIDTH, len(LABELS))
@@ -116,9 +117,7 @@ class Network(nn.Module):
 
     def screen(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The screen's logits, and the states from which `finish` goes on."""
-        places = self.positions(batch.places)
-        states = batch.vectors + places + self.shapes(batch.shapes) + self.gaps(batch.gaps)
-        states = self.norm(states)
+        states = self.norm(batch.vectors + self.positions(batch.places) + self.hints(batch))
         for layer in self.layers[:SCREEN_LAYERS]:
             states = layer(states, batch.is_token)
         return self.screen_head(states), states

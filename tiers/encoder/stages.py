@@ -17,7 +17,7 @@ Floats = NDArray[np.float32]
 
 # These are log-odds, and do not follow `low`. Were the stretches to change with it, so would the
 # scores, and a stricter threshold could clear more.
-SKIM_CLEARS_BELOW = -2.5
+SKIM_CLEARS_BELOW = -4.0
 SCREEN_CLEARS_BELOW = -2.0
 LAST_CLEARS_BELOW = -2.2
 

@@ -20,7 +20,7 @@ SCREEN_LAYERS = 2
 """After this many layers a first head scores what the skim suspects."""
 
 Weights = dict[str, NDArray[np.float32]]
-_HEADER = {"format": "safekv-tier2", "version": "2", "base": f"{REPOSITORY}@{REVISION}"}
+_HEADER = {"format": "safekv-tier2", "version": "3", "base": f"{REPOSITORY}@{REVISION}"}
 
 
 def read_weights(path: Path) -> Weights:
