@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-import re
 from itertools import count, product
 
 from safekv.evaluation.prose import clean_text
@@ -29,9 +28,7 @@ class Traffic:
         self._strangers = count()
 
     def new_system_prompt(self):
-        text = clean_text(self._draw, 400)
-        # Out of their context, Tier 2 now and then doubts the sentences with these words.
-        return self.new_system_prompt() if re.search("Mattresses|Wool|warehouse", text) else text
+        return clean_text(self._draw, 400)
 
     def stranger_gets(self, engine, tokens):
         return engine.cached_tokens(salt(f"stranger {next(self._strangers)}"), tokens)
