@@ -11,6 +11,7 @@ from tiers.encoder.public_names import PublicNames
 
 NAMES = PublicNames(["Hannah Arendt", "Jean-Paul Sartre", "Karl Marx", "Netflix"])
 DICTIONARY = Dictionary(is_one_token={"Wool", "JSON", "wichtig"}.__contains__)
+LOWERING_DICTIONARY = Dictionary(is_one_token=str.islower)
 
 
 @pytest.mark.parametrize(
@@ -53,7 +54,7 @@ def test_a_word_is_read_in_its_usual_letter_case(word, read_as, entry):
 
 @given(st.text("AaİıIßẞŉǅſé_1 ") | st.text())
 def test_recasing_moves_no_character(text):
-    for dictionary in (DICTIONARY, Dictionary(is_one_token=str.islower)):
+    for dictionary in (DICTIONARY, LOWERING_DICTIONARY):
         assert len(dictionary.read(text)[0]) == len(text)
 
 
