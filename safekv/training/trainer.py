@@ -142,9 +142,8 @@ class Trainer:
                 [i.tokens for i in some], self._reader.vectors, self._network.head.weight
             )
             spread = batch.vectors.norm(dim=-1, keepdim=True) / WIDTH**0.5
-            batch.vectors.addcmul_(
-                spread, self._noise[torch.randint(_NOISE_ROWS, spread.shape[:2])]
-            )
+            noise = self._noise[torch.randint(_NOISE_ROWS, spread.shape[:2])]
+            batch.vectors.addcmul_(spread, noise)
             passes.append((some, batch))
         self._rng.shuffle(passes)
         return passes

@@ -47,8 +47,9 @@ class Batch(NamedTuple):
 
 class Hints(nn.ModuleDict):
     def __init__(self, width: int, spread: float) -> None:
-        tables = {name: spread * torch.randn(size, width) for name, size in HINTS.items()}
-        super().__init__({name: nn.Embedding(*t.shape, _weight=t) for name, t in tables.items()})
+        super().__init__({name: nn.Embedding(size, width) for name, size in HINTS.items()})
+        for table in self.parameters():
+            table.data *= spread
 
     def forward(self, batch: Batch) -> Tensor:
         return torch.stack([table(batch.hints[name]) for name, table in self.items()]).sum(0)
