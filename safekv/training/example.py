@@ -31,6 +31,9 @@ class Example:
         )
         return Example(self.text[start:end], tuple(spans))
 
+    def replaced(self, start: int, end: int, value: "Example") -> "Example":
+        return join((self.cut(0, start), value, self.cut(end, len(self.text))))
+
 
 def join(parts: Iterable[Example | str], separator: str = "") -> Example:
     text, spans = "", list[Span]()

@@ -11,13 +11,12 @@ from collections.abc import Sequence
 from safekv.training.corpus import Source
 from safekv.training.example import Example, join
 from safekv.training.grammar import Phrases
+from safekv.training.places import Finder, Places
 from safekv.training.records import record
 from safekv.training.rows import Row, is_held_out
-from tiers.encoder.public_names import PublicNames, read_names
 
 _LANGUAGES = {"en": 60, "de": 8, "fr": 8, "it": 7, "es": 7, "zh": 10}
 _BOUNDARY = re.compile(r"\n|(?<=[.!?:]) |(?<=[。！？])")
-_PRONOUN = re.compile(r"\b(?:[Hh]e|[Ss]he|him|[Tt]he user|[Ss]omeone)\b(?!')")
 _PLAIN_WORD = re.compile(r"(?<= )[a-z]{3,14}(?= )")
 _PRIVATE_KINDS = ["{private}"] * 13 + ["{disclosure}"] * 4 + ["{credential}"] * 3
 _LONGEST_CHARS = 760
@@ -39,7 +38,7 @@ class Mixture:
             [Source(part) for rows in files if (part := [r for r in rows if bool(r.spans) == has])]
             for has in (False, True)
         )
-        self._figures = PublicNames(read_names("people"))
+        self._places = Places(self._rng)
         self._recipes = {
             self._clean_excerpt: 40,
             self._labelled_excerpt: 13,
@@ -47,8 +46,9 @@ class Mixture:
             self._harmless_in_clean: 18,
             self._private_message: 42,
             self._harmless_message: 32,
-            self._renamed: 10,
-            self._named: 5,
+            self._renamed: 12,
+            self._named: 7,
+            self._misplaced: 9,
             self._word_problem: 7,
             self._record: 3,
         }
@@ -119,8 +119,8 @@ class Mixture:
 
     def _private_in_clean(self) -> Example:
         host = self._host()
-        if self._rng.random() < 0.5 and (named := self._with_name(host, "{name}")):
-            return named
+        if self._rng.random() < 0.5 and (place := self._places.pronoun(host.text)):
+            return host.replaced(*place, self._say("{name}"))
         if self._rng.random() < 0.35:
             self._pick_language()
         guest = self._rng.choices((self._private_phrase, self._record, self._sentence), (6, 1, 2))
@@ -157,29 +157,31 @@ class Mixture:
 
     def _renamed(self) -> Example:
         """A sentence about a public figure, with another name. A stranger's makes it private."""
-        for _ in range(_TRIES):
-            sentence = self._say("{harmless}")
-            if found := list(self._figures.find(sentence.text)):
-                start, end = min(found, key=lambda span: (span[0], -span[1]))
-                name = self._say("{{name}|{name}|{figure}}")
-                return join((sentence.text[:start], name, sentence.text[end:]))
-        return sentence
+        name = "{{name}|{name}|{name}|{who}|{last}|{first}|{figure}|{surname}}"
+        return self._swapped(self._places.figure, name)
 
     def _named(self) -> Example:
         """Ordinary prose with a stranger in it, so that a name needs no telling context."""
-        for _ in range(_TRIES):
-            sentence = self._excerpt(self._from(self._clean, "{harmless}"), 120)
-            if named := self._with_name(sentence, "{{name}|{name}|{first}}"):
-                return named
-        return sentence
+        self._phrases.values.language = "en"
+        return self._swapped(self._places.pronoun, "{{name}|{who}|{last}|{first}}")
 
-    def _with_name(self, host: Example, template: str) -> Example | None:
-        """In place of a pronoun. A text with numbers may be a word problem, and gets none."""
-        pronoun = _PRONOUN.search(host.text)
-        if not pronoun or re.search(r"\d", host.text):
-            return None
-        head, tail = host.cut(0, pronoun.start()), host.cut(pronoun.end(), len(host.text))
-        return join((head, self._say(template), tail))
+    def _misplaced(self) -> Example:
+        """What is private by its look stays so, however harmless the sentence around it."""
+        value = "{{name}|{name}|{name}|{name}|{street}|{street}|{address}|{thing}|{figure}}"
+        return self._swapped(self._places.noun, value)
+
+    def _swapped(self, find: Finder, template: str) -> Example:
+        """A harmless sentence, with a value in the place that `find` picks."""
+        language = self._phrases.values.language
+        for _ in range(_TRIES):
+            self._phrases.values.language = language
+            if language == "en" and self._rng.random() < 0.4:
+                sentence = self._excerpt(self._from(self._clean, "{harmless}"), 120)
+            else:
+                sentence = self._say("{harmless}")
+            if place := find(sentence.text):
+                return sentence.replaced(*place, self._say(template))
+        return sentence
 
     def _message(self, parts: list[Example]) -> Example:
         self._rng.shuffle(parts)

@@ -49,6 +49,7 @@ class Values:
         self._world_names = [
             name.split() for name in people if re.fullmatch(r"\w{3,} \w{3,}", name)
         ]
+        known_by_one_word = [name for name in people if " " not in name]
         self.language = "en"
         self.vocabulary: Sequence[str] = ()
         """Lower-case words of clean text. Faker knows only the commonest thousand."""
@@ -62,6 +63,9 @@ class Values:
             "contact": {
                 "address": lambda: self._fake("address", 0.25).replace("\n", self._one(", ", "\n")),
                 "street": lambda: self._fake("street_address", 0.25).replace("\n", " "),
+                "road": lambda: self._fake("street_name", 0.25),
+                "house": lambda: self._fake("building_number", 0.25),
+                "unit": self._unit,
                 "postcode": lambda: self._fake("postcode", 0.3),
                 "email": self._email,
                 "phone": self._phone,
@@ -91,6 +95,7 @@ class Values:
             "hero": lambda: self._first() if self.language != "zh" else self._name(),
             "herolast": self._last,
             "figure": lambda: rng.choice(people),
+            "surname": lambda: rng.choice(known_by_one_word),
             "thing": lambda: rng.choice(things),
             "term": self._term,
             "Term": lambda: self._term().title(),
@@ -199,6 +204,10 @@ class Values:
         name = form.format(f=self._first(), l=self._last(), m=self._last(), i=self._masked("?"))
         return self._rng.choices((name, name.upper(), name.lower()), (24, 1, 1))[0]
 
+    def _unit(self) -> str:
+        kind = self._one("Apt.", "Apt", "Apartment", "Suite", "Flat", "Unit")
+        return f"{kind} {self._masked(self._one('#', '##', '###', '#?', '##?'))}"
+
     def _user(self) -> str:
         faker = self._faker(self._rng.choice(_ABROAD))
         first, last = faker.first_name(), faker.last_name()
@@ -236,7 +245,12 @@ class Values:
         return "".join(self._rng.choice(alphabets.get(char, char)) for char in mask)
 
     def _id(self) -> str:
-        return self._masked(self._rng.choice(_ID_MASKS))
+        if self._rng.random() < 0.6:
+            return self._masked(self._rng.choice(_ID_MASKS))
+        letters = self._one("", self._chars("?", 1, 4), self._chars("?#", 2, 5))
+        groups = [self._chars("#", 2, 4) for _ in range(self._rng.randint(0, 2))]
+        parts = [letters, *groups, self._chars("#", 4, 7)]
+        return self._masked(self._one("-", "-", "-", "", "", "_", "/").join(filter(None, parts)))
 
     def _grouped(self, value: str) -> str:
         return self._one("", "", " ", "-").join(value[n : n + 4] for n in range(0, len(value), 4))

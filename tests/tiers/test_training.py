@@ -8,9 +8,10 @@ import sys
 import pytest
 
 from safekv.cli import main
-from safekv.training.example import Span
+from safekv.training.example import Example, Span
 from safekv.training.grammar import Phrases
 from safekv.training.mixture import Mixture
+from safekv.training.places import Places
 from safekv.training.rows import Row, is_held_out
 from tiers.base import Passage
 from tiers.classifier import load_classifier
@@ -45,15 +46,32 @@ def test_a_public_figures_sentence_is_private_only_with_a_strangers_name(monkeyp
     assert {bool(example.spans) for example in examples} == {False, True}
     for example in examples:
         name = example.text.removeprefix("We read ").removesuffix(" today.")
-        assert example.spans == (() if name in figures else (Span(8, 8 + len(name), "name"),))
+        ends = [(span.end, span.label) for span in example.spans]
+        assert ends == ([] if name in figures else [(8 + len(name), "name")])
 
 
-def test_a_stranger_takes_a_pronouns_place_but_not_in_a_word_problem():
-    rows = [Row(text=text, spans=[]) for text in ("Then she left.", "Then she ate 3 pies.")]
-    mixture = Mixture([rows], 0)
-    for example in (mixture._named() for _ in range(20)):
-        assert example.text.endswith(" left.")
-        assert example.spans == (Span(5, len(example.text) - len(" left."), "name"),)
+@pytest.mark.parametrize(
+    ("kind", "text", "found"),
+    [
+        ("figure", "We read Karl Marx and Kafka.", "Karl Marx"),
+        ("figure", "We read Karl Jones.", None),
+        ("pronoun", "Then she left.", "she"),
+        ("pronoun", "Then she ate 3 pies.", None),
+        ("noun", "Trains to New Delhi are late.", "New Delhi"),
+        ("noun", "Leave it at the door.", "the door"),
+        ("noun", "Today Ann ate 3 pies.", None),
+    ],
+)
+def test_places_for_a_private_value_lie_outside_word_problems(kind, text, found):
+    place = getattr(Places(random.Random(0)), kind)(text)
+    assert (place and text[slice(*place)]) == found
+
+
+def test_a_replacement_moves_the_spans_after_it():
+    example = Example("Tell him 1234.", (Span(9, 13, "secret"),))
+    assert example.replaced(5, 8, Example.labelled("Ottilie", "name")) == Example(
+        "Tell Ottilie 1234.", (Span(5, 12, "name"), Span(13, 17, "secret"))
+    )
 
 
 def test_a_language_adds_its_phrases_to_the_shared_ones():
