@@ -43,7 +43,7 @@ class Mixture:
             self._clean_excerpt: 40,
             self._labelled_excerpt: 13,
             self._private_in_clean: 13,
-            self._harmless_in_clean: 18,
+            self._harmless_in_clean: 32,
             self._private_message: 42,
             self._harmless_message: 32,
             self._renamed: 12,
