@@ -41,13 +41,24 @@ def test_a_public_figures_sentence_is_private_only_with_a_strangers_name(monkeyp
     mixture = Mixture([], 0)
     sections = mixture._phrases.sections["en"]
     monkeypatch.setitem(sections, "harmless", ["No name here.", "We read Karl Marx today."])
+    monkeypatch.setitem(sections, "who", ["{name}"])  # A title would stand outside the span.
     examples = [mixture._renamed() for _ in range(40)]
     figures = set(read_names("people"))
     assert {bool(example.spans) for example in examples} == {False, True}
     for example in examples:
         name = example.text.removeprefix("We read ").removesuffix(" today.")
-        ends = [(span.end, span.label) for span in example.spans]
-        assert ends == ([] if name in figures else [(8 + len(name), "name")])
+        assert example.spans == (() if name in figures else (Span(8, 8 + len(name), "name"),))
+
+
+def test_a_stranger_takes_a_pronouns_place_but_not_in_a_word_problem(monkeypatch):
+    texts = ["Then she left.", "Then she ate 3 pies."]
+    mixture = Mixture([[Row(text=text, spans=[]) for text in texts]], 0)
+    sections = mixture._phrases.sections["en"]
+    monkeypatch.setitem(sections, "harmless", texts)
+    monkeypatch.setitem(sections, "who", ["{name}"])
+    for example in (mixture._named() for _ in range(20)):
+        assert example.text.endswith(" left.")
+        assert example.spans == (Span(5, len(example.text) - len(" left."), "name"),)
 
 
 @pytest.mark.parametrize(
