@@ -167,7 +167,7 @@ class Mixture:
 
     def _misplaced(self) -> Example:
         """What is private by its look stays so, however harmless the sentence around it."""
-        value = "{{name}|{name}|{name}|{name}|{street}|{street}|{address}|{thing}|{figure}}"
+        value = "{{name}|{name}|{name}|{name}|{street}|{street}|{address}|{thing}|{figure}|{place}}"
         return self._swapped(self._places.noun, value)
 
     def _swapped(self, find: Finder, template: str) -> Example:

@@ -12,6 +12,7 @@ from datetime import date, timedelta
 from faker import Faker
 
 from safekv.training.example import Example
+from safekv.training.jargon import Jargon
 from tiers.encoder.public_names import read_names
 
 LOCALES = {
@@ -50,6 +51,8 @@ class Values:
             name.split() for name in people if re.fullmatch(r"\w{3,} \w{3,}", name)
         ]
         known_by_one_word = [name for name in people if " " not in name]
+        places, demonyms = read_names("places"), read_names("demonyms")
+        jargon = Jargon(rng, self._term, things)
         self.language = "en"
         self.vocabulary: Sequence[str] = ()
         """Lower-case words of clean text. Faker knows only the commonest thousand."""
@@ -100,13 +103,20 @@ class Values:
             "term": self._term,
             "Term": lambda: self._term().title(),
             "TERM": lambda: self._term().upper(),
-            "city": lambda: self._fake("city", 0.15),
+            "place": lambda: rng.choice(places),
+            "demonym": lambda: rng.choice(demonyms),
+            "city": lambda: self._one(self._fake("city", 0.15), rng.choice(places)),
             "country": lambda: self._fake("country"),
             "company": lambda: self._fake("company"),
             "job": lambda: self._fake("job"),
             "word": lambda: self._fake("word"),
             "colour": lambda: self._fake("color_name"),
-            "url": lambda: f"https://{self._word()}.{self._one('com', 'org', 'io')}/{self._word()}",
+            "url": lambda: f"https://{jargon.site()}/{self._word()}",
+            "tool": jargon.tool,
+            "ident": jargon.identifier,
+            "site": jargon.site,
+            "link": jargon.link,
+            "number": jargon.number,
             "file": lambda: self._faker("en_US").file_path(depth=rng.randint(1, 3)),
             "date": lambda: self._date(1990, 2035),
             "year": lambda: str(rng.randint(1700, 2030)),

@@ -78,6 +78,14 @@ def test_places_for_a_private_value_lie_outside_word_problems(kind, text, found)
     assert (place and text[slice(*place)]) == found
 
 
+@pytest.mark.parametrize("slot", ["tool", "ident", "site", "link", "number", "place", "demonym"])
+def test_jargon_and_places_are_varied_and_harmless(slot):
+    values = Phrases(random.Random(0)).values
+    examples = [values.make(slot) for _ in range(50)]
+    assert len({example.text for example in examples}) > 30
+    assert not any(example.spans for example in examples)
+
+
 def test_a_replacement_moves_the_spans_after_it():
     example = Example("Tell him 1234.", (Span(9, 13, "secret"),))
     assert example.replaced(5, 8, Example.labelled("Ottilie", "name")) == Example(

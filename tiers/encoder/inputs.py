@@ -64,7 +64,7 @@ class Reader:
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
         self._tokenizer.encode_special_tokens = True
-        self._public_names = PublicNames(read_names("people") + read_names("things"))
+        self._public_names = PublicNames(read_names("people", "things", "places", "demonyms"))
         self._dictionary = Dictionary(self._is_one_token)
         self.vectors = word_embeddings()
 

@@ -1,4 +1,4 @@
-"""Finds the names of public figures, firms and works. That is a hint, and clears nothing."""
+"""Finds public figures, firms, works and places by name. That is a hint, and clears nothing."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -10,8 +10,9 @@ _WORD = re.compile(r"[\w@#$]+")
 _BETWEEN_WORDS = re.compile(r"[.:,]? ?|[-'’/]| & ")
 
 
-def read_names(kind: Literal["people", "things"]) -> list[str]:
-    lines = Path(__file__).with_name(f"public_{kind}.txt").read_text("utf-8").splitlines()
+def read_names(*kinds: Literal["people", "things", "places", "demonyms"]) -> list[str]:
+    files = (Path(__file__).with_name(f"public_{kind}.txt") for kind in kinds)
+    lines = (line for file in files for line in file.read_text("utf-8").splitlines())
     return [name for line in lines if line and line[0] != "#" for name in line.split("|")]
 
 
