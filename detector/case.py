@@ -5,10 +5,12 @@ from collections import Counter
 from dataclasses import dataclass, field
 from itertools import islice
 
+from detector.settings import DetectorSettings
 from scheduler.prefix_tree import Digest, HeldPrompt
 from serving_hooks.blocks import Model, unpack_tokens
 from serving_hooks.vocabulary import Vocabulary
 from tiers.base import Finding, Passage
+from tiers.guard import Guard
 from tiers.windows import REACH_CHARS
 
 MAX_TEXT_CHARS = 1_000_000
@@ -21,6 +23,7 @@ _BYTES_PER_CASE = 2500
 @dataclass(frozen=True, slots=True)
 class Text:
     chars: str = field(repr=False)
+    block_ends: list[int]
     guarded_ends: list[int]
     """For each block that can be judged: a private span must start here or later to spare it."""
 
@@ -60,14 +63,15 @@ class Case:
     def digests(self, num_blocks: int) -> list[Digest]:
         return list(islice(self.model.digests(self.adapter, self.tokens), num_blocks))
 
-    def decode(self, guard_chars: int) -> Text:
+    def decode(self, settings: DetectorSettings) -> Text:
         decoded = self.vocabulary.decode(unpack_tokens(self.tokens), self.model.block_size)
         chars = decoded.text[:MAX_TEXT_CHARS]
-        ends = [end + guard_chars for end in decoded.block_ends[: len(self.prompt.keys)]]
+        guard = Guard(chars, settings.guard_chars, settings.guard_sentence_chars)
+        ends = [guard.clear_until(end) for end in decoded.block_ends[: len(self.prompt.keys)]]
         if not (self.is_whole and decoded.is_whole and len(chars) == len(decoded.text)):
             # What is missing could make the last of what is there private.
             del ends[bisect_right(ends, len(chars) - REACH_CHARS) :]
-        return Text(chars, ends)
+        return Text(chars, decoded.block_ends, ends)
 
 
 @dataclass(eq=False, slots=True)

@@ -83,7 +83,7 @@ class Casework:
         scans = []
         while max_chars > 0 and (self._rescans or self.unscanned):
             case = self._rescans.popitem()[0] if self._rescans else self.unscanned.pop()
-            scans.append(Scan(case, case.decode(self._settings.guard_chars), self.rules))
+            scans.append(Scan(case, case.decode(self._settings), self.rules))
             max_chars -= scans[-1].num_chars
         return scans
 
@@ -180,9 +180,8 @@ class Casework:
         return None
 
     def _inquiry(self, case: Case, errand: Errand, num_blocks: int) -> Inquiry:
-        guard = self._settings.guard_chars
-        text = case.decode(guard)
-        start = text.guarded_ends[errand.start - 1] - guard if errand.start else 0
+        text = case.decode(self._settings)
+        start = text.block_ends[errand.start - 1] if errand.start else 0
         stop = text.guarded_ends[num_blocks - 1]
         low = self._threshold.strictest if errand.is_strict else case.low
         passage = Passage(text.chars[: stop + 2 * REACH_CHARS], start, stop, low, case.spared)

@@ -73,7 +73,9 @@ class DetectorSettings(TierSettings):
     lease_seconds: Annotated[float, Field(gt=0, le=3600)] = 10
     """How long an engine goes on lending without word from the detector."""
     guard_chars: Annotated[int, Field(ge=0, le=4096)] = 32
-    """Sharing stops at least this far before a private span."""
+    """Sharing stops at least this far before the sentence in which a private span starts."""
+    guard_sentence_chars: Annotated[int, Field(ge=0, le=4096)] = 320
+    """A longer sentence counts as several. With 0, the guard is counted from the span itself."""
     hold_seconds: Annotated[float, Field(gt=0, le=86400)] = 900
     """How long a prompt is kept in memory. Its votes last as long."""
     max_held_bytes: Annotated[ByteSize, Field(ge=2**20)] = ByteSize(256 * 2**20)

@@ -18,6 +18,7 @@ from safekv.commands.prompt_file import Prompt, read_prompts
 from safekv.errors import UserError
 from safekv.settings import load_settings
 from tiers.cascade import Cascade, Verdict
+from tiers.guard import Guard
 from tiers.hub_model import from_pretrained
 from tiers.settings import TierSettings
 
@@ -49,9 +50,8 @@ def run(arguments: argparse.Namespace) -> int:
     )
     ends = [end for _, end in tokens["offset_mapping"]]
     found = verdict.finding
-    num_clear = (
-        bisect_right(ends, found.start - settings.detector.guard_chars) if found else len(ends)
-    )
+    guard = Guard(text, settings.detector.guard_chars, settings.detector.guard_sentence_chars)
+    num_clear = bisect_right(ends, guard.shared_chars(found.start)) if found else len(ends)
     block_size = settings.engine.block_size
     num_shared = num_clear - num_clear % block_size
     report = {

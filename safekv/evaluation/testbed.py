@@ -16,6 +16,7 @@ from serving_hooks.scope import Policy, Scope
 from serving_hooks.vocabulary import Vocabulary
 from tiers.base import Finding, Passage, Reading
 from tiers.classifier import Classifier, load_classifier
+from tiers.guard import Guard
 from tiers.rules import RuleSet
 
 DEFAULTS = DetectorSettings()
@@ -99,7 +100,8 @@ def private_from(text: str) -> int:
     stop = match.start if match else len(text)
     reading = _read(Passage(text, 0, stop, DEFAULTS.tier2.low, spared))
     starts = [found.start for found in (match, reading.private, *reading.doubts) if found]
-    return max(0, min(starts) - DEFAULTS.guard_chars) if starts else len(text)
+    guard = Guard(text, DEFAULTS.guard_chars, DEFAULTS.guard_sentence_chars)
+    return guard.shared_chars(min(starts)) if starts else len(text)
 
 
 @lru_cache(maxsize=20_000)

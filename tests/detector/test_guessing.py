@@ -10,8 +10,8 @@ TEMPLATE = "the code of this user is "
 PROBERS = "pqrs"
 
 
-def what_probers_see(victims_prompt, moves, min_tenants):
-    world, seen = World(min_tenants=min_tenants), []
+def what_probers_see(victims_prompt, moves, min_tenants, **settings):
+    world, seen = World(min_tenants=min_tenants, **settings), []
     for move in moves:
         if move == "victim":
             world.send("victim", victims_prompt)
@@ -48,6 +48,22 @@ def test_probers_are_served_alike(alignment, secret, other, data, min_tenants):
         what_probers_see(f"{head}{one} and so on", moves, min_tenants) for one in (secret, other)
     )
     assert right == wrong
+
+
+@pytest.mark.parametrize("alignment", range(BLOCK))
+@pytest.mark.parametrize("secrets", [("4111", "ABC!"), ("a4111", "aaaaaaaaaABC!")])
+def test_where_in_its_sentence_a_span_starts_does_not_show(alignment, secrets):
+    """The span takes in the label for one secret, or leaves out the first letters of it."""
+    opening = "." * alignment + "good morning! "
+    head = f"{opening}here is my PASSCODE"
+    moves = ["victim", "pause", ("p", f"{head}aaaaaaaaaaaaa and so on")]
+
+    def seen(**settings):
+        return [what_probers_see(f"{head}{s} and so on", moves, 2, **settings) for s in secrets]
+
+    assert seen(guard_sentence_chars=320) == [[(len(opening) - 1 - GUARD) // BLOCK]] * 2
+    one, other = seen(guard_sentence_chars=0)
+    assert one != other
 
 
 def test_a_guess_at_text_that_no_tier_detects_can_be_confirmed():

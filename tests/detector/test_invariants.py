@@ -38,11 +38,15 @@ class Sent:
 
 
 class Cluster(RuleBasedStateMachine):
-    @initialize(min_tenants=st.integers(1, 3))
-    def start(self, min_tenants):
-        self.min_tenants = min_tenants
+    @initialize(min_tenants=st.integers(1, 3), sentence_chars=st.sampled_from([0, 9]))
+    def start(self, min_tenants, sentence_chars):
+        self.min_tenants, self.sentence_chars = min_tenants, sentence_chars
         self.world = World(
-            2, min_tenants=min_tenants, hold_seconds=60, safeguard={"cooldown_seconds": 20}
+            2,
+            min_tenants=min_tenants,
+            guard_sentence_chars=sentence_chars,
+            hold_seconds=60,
+            safeguard={"cooldown_seconds": 20},
         )
         self.in_transit, self.at_work, self.popular = [], [], []
         self.sent = defaultdict(set)
@@ -111,7 +115,8 @@ class Cluster(RuleBasedStateMachine):
         voters = {
             sent.salt
             for sent in self.sent[digests[-1]]
-            if any(clear_blocks(sent.text, rules) >= len(digests) for rules in recent_rules)
+            for rules in recent_rules
+            if clear_blocks(sent.text, rules, self.sentence_chars) >= len(digests)
         }
         assert lender in voters, "the copy was clear in its owner's own prompt"
         assert len(voters - {borrower}) >= self.min_tenants

@@ -20,18 +20,29 @@ def account(tenant):
     return Scope.from_salt(salt(tenant)).account
 
 
-def clear_blocks(text, rules=""):
+def clear_blocks(text, rules="", sentence_chars=0):
     """The right answer, worked out without the product."""
     private = re.search(rf"[0-9{rules}]|[A-Z]{{1,12}}!", text)
     starts = [private.start()] if private else []
     if upheld := re.search(r"h.*?\?", text):
         starts.append(upheld.end() - 1)
-    return max(0, min(starts) - GUARD) // BLOCK if starts else len(text) // BLOCK
+    if not starts:
+        return len(text) // BLOCK
+    start = min(starts)
+    if sentence_chars:
+        ends = (mark.end() for mark in re.finditer("[!?](?= )", text[: start + 1]))
+        start = range(max(ends, default=0), start + 1, sentence_chars)[-1]
+    return max(0, start - GUARD) // BLOCK
 
 
 class World(Simulation):
     def __init__(self, num_engines=1, **settings):
-        defaults = {"guard_chars": GUARD, "lease_seconds": LEASE, "tier3": {"url": "http://unused"}}
+        defaults = {
+            "guard_chars": GUARD,
+            "guard_sentence_chars": 0,
+            "lease_seconds": LEASE,
+            "tier3": {"url": "http://unused"},
+        }
         settings = DetectorSettings.model_validate(defaults | settings)
         super().__init__(settings, BLOCK, num_engines=num_engines)
 

@@ -83,3 +83,17 @@ def test_the_plot_says_when_it_is_simulated(workloads, probes, tmp_path):
     figure.savefig(picture := tmp_path / "plot.png")
     assert figure.get_supxlabel() == "Simulated"
     assert picture.stat().st_size < 100_000
+
+
+def test_the_boundary_does_not_move_with_a_detected_value(monkeypatch):
+    """With the real tiers, in each of the 40 sentences, and in characters: at any block size."""
+
+    def moves(target):
+        boundaries = {testbed.private_from(target.text(value)) for value in target.values}
+        return sum(boundary <= target.value_start for boundary in boundaries) > 1
+
+    targets = make_targets(40)[:40]
+    assert not [target.frame.name for target in targets if moves(target)]
+    from_the_span = testbed.DEFAULTS.model_copy(update={"guard_sentence_chars": 0})
+    monkeypatch.setattr(testbed, "DEFAULTS", from_the_span)
+    assert any(map(moves, targets))
