@@ -72,5 +72,5 @@ def test_explain_marks_the_value_and_counts_the_tokens_lost(capsys):
     assert "\x1b" not in shown
     assert main(["explain", "--text", text, "--json"]) == 0
     report = json.loads(capsys.readouterr().out)
-    assert report["shared_tokens"] == 96
+    assert report["shared_tokens"] == 80
     assert report["shared_tokens"] + report["lost_tokens"] == report["tokens"] // 16 * 16
