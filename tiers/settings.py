@@ -41,7 +41,7 @@ class ClassifierSettings(Section):
     relative to the settings file, or a Hugging Face token classifier, by name or folder."""
     prompted: bool = False
     """`model` is a chat model, and is asked about each window. Llama-3.2-1B-Instruct by default."""
-    low: Probability = 0.45
+    low: Probability = 0.35
     """Scores under this are clear."""
     high: Probability = 0.65
     """Scores from this up are private. Those between the two go to Tier 3."""
