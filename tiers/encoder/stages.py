@@ -17,9 +17,9 @@ Floats = NDArray[np.float32]
 
 # These are log-odds, and do not follow `low`. Were the stretches to change with it, so would the
 # scores, and a stricter threshold could clear more.
-SKIM_CLEARS_BELOW = -4.0
-SCREEN_CLEARS_BELOW = -2.0
-LAST_CLEARS_BELOW = -2.2
+SKIM_CLEARS_BELOW = -5.0
+SCREEN_CLEARS_BELOW = -3.0
+LAST_CLEARS_BELOW = -3.0
 
 # The stages err in different places, so their votes together beat the last one alone.
 SKIM_VOTE, SCREEN_VOTE, LAST_VOTE = 0.3, 0.3, 0.4
