@@ -160,9 +160,8 @@ async def test_bad_rules_are_refused_and_the_old_ones_stay(rig, rules, traffic):
 async def test_a_hundred_reloads_give_no_verdict_from_a_mix(rig, rules):
     """Each prompt holds the words of both sets. Only a mix could clear it past the second one."""
     engine, draw, sent = rig.engines[0], random.Random(0), []
-    filler = (
-        "and a good many other things that are of no great interest to the shop or to its staff,"
-    )
+    # It ends a sentence, since the guard withholds the whole of the one that holds a word.
+    filler = "and a good many other things that are of no great interest to the shop or its staff."
     for number in range(100):
         first, second = draw.sample(["apples", "pears"], 2)
         head = f"List {number} of the goods on the shelves has {first}"
