@@ -41,6 +41,8 @@ class ClassifierSettings(Section):
     relative to the settings file, or a Hugging Face token classifier, by name or folder."""
     prompted: bool = False
     """`model` is a chat model, and is asked about each window. Llama-3.2-1B-Instruct by default."""
+    review: bool = True
+    """A larger encoder reviews the close calls of SafeKV's own model. It is a 1.1 GB download."""
     low: Probability = 0.35
     """Scores under this are clear."""
     high: Probability = 0.65

@@ -3,7 +3,7 @@
 import multiprocessing
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from torch.utils.data import DataLoader, IterableDataset
 
@@ -13,17 +13,20 @@ from tiers.encoder.inputs import MAX_TOKENS, Reader
 
 POOL_SIZE = 384
 
+Choice = Callable[[list[Item]], list[Item]]
+
 
 class _Pools(IterableDataset[list[Item]]):
-    def __init__(self, mixture: Mixture, reader: Reader) -> None:
+    def __init__(self, mixture: Mixture, reader: Reader, choose: Choice) -> None:
         self._mixture = mixture
         self._reader = reader
+        self._choose = choose
 
     def __iter__(self) -> Iterator[list[Item]]:
         threading.Thread(target=_exit_with_parent, daemon=True).start()
         while True:
             drawn = (Item.of(self._mixture.draw(), self._reader) for _ in range(POOL_SIZE))
-            yield [item for item in drawn if 2 < len(item.tokens) <= MAX_TOKENS]
+            yield self._choose([item for item in drawn if 2 < len(item.tokens) <= MAX_TOKENS])
 
 
 def _exit_with_parent() -> None:
@@ -33,7 +36,7 @@ def _exit_with_parent() -> None:
         os._exit(0)
 
 
-def pools(mixture: Mixture, reader: Reader) -> Iterator[list[Item]]:
+def pools(mixture: Mixture, reader: Reader, choose: Choice = list) -> Iterator[list[Item]]:
     """One worker, so that the seed alone decides the order. It ends with the iterator."""
-    endless = _Pools(mixture, reader)
+    endless = _Pools(mixture, reader, choose)
     return iter(DataLoader(endless, batch_size=None, num_workers=1, multiprocessing_context="fork"))

@@ -1,34 +1,31 @@
-"""The training loop. It is built for a CPU: it spends its steps on the examples that are hard.
+"""Trains the three stages. It is built for a CPU, and spends its steps on the hard examples.
 
 Examples pass through the stages as they do in use. The skim learns from all of them. The layers
 learn from the stretches that the skim suspects, and mostly from those that the screen gets wrong.
 """
 
 import random
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from itertools import chain
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 
+from safekv.training.descent import PASSES_PER_STEP, Descent, Pass
 from safekv.training.items import Item, by_length
 from safekv.training.losses import head_losses, skim_losses
 from safekv.training.mixture import Mixture
 from safekv.training.pools import pools
-from tiers.encoder.base_model import WIDTH
+from tiers.encoder.base_model import SMALL
 from tiers.encoder.focus import focus
 from tiers.encoder.inputs import Reader
 from tiers.encoder.network import Batch, Network
-from tiers.encoder.weights import Weights
 
 EXTRA_SKIM_POOLS = 1
 """For each pool that goes on to the layers. A token costs the skim a fortieth as much."""
 TOKENS_PER_PASS = 300
-PASSES_PER_STEP = 4
-"""A pass holds examples of one length, and has a thread to itself. A step mixes lengths."""
 EASY_SHARE = 0.04
 """Of the examples that the screen already gets right, the share that is trained on."""
 SKIM_SUSPECT_ABOVE = 0.15
@@ -40,8 +37,6 @@ _NOISE_ROWS = 8192
 # Parts with no pretraining learn faster.
 _SPEEDS = {"skim": 15, "hints": 5, "screen_head": 5, "head": 5}
 
-_Pass = tuple[list[Item], Batch]
-
 
 class Trainer:
     def __init__(self, network: Network, mixture: Mixture, seed: int, threads: int) -> None:
@@ -50,36 +45,23 @@ class Trainer:
         self._reader = Reader()
         self._pools = pools(mixture, self._reader)
         # Drawing new noise for every pass would take a tenth of the time.
-        self._noise = NOISE * torch.randn(_NOISE_ROWS, WIDTH).to(network.head.weight)
-        self._threads = ThreadPoolExecutor(threads, initializer=_prepare_thread)
-        groups = [
-            {"params": list(part.parameters()), "speed": _SPEEDS.get(name, 1)}
-            for name, part in network.named_children()
-        ]
-        self._optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True)
-
-    def weights(self) -> Weights:
-        return {name: tensor.cpu().numpy() for name, tensor in self._network.state_dict().items()}
+        self._noise = NOISE * torch.randn(_NOISE_ROWS, SMALL.width).to(network.head.weight)
+        self._descent = Descent(network, _SPEEDS, threads)
 
     def train(self, steps: int, learning_rate: float) -> Iterator[float]:
         """Yields the loss after each step."""
-        warm_steps = min(30, steps // 10) + 1
         hard = self._hard_passes()
-        with self._threads:
-            for step in range(steps):
-                share = min((step + 1) / warm_steps, 1, 1.5 * (1 - step / steps))
-                for group in self._optimiser.param_groups:
-                    group["lr"] = share * group["speed"] * learning_rate
-                passes = [next(hard) for _ in range(PASSES_PER_STEP)]
-                yield self._update(self._network, self._layers_loss, passes)
+        for _ in self._descent.schedule(steps, learning_rate):
+            passes = [next(hard) for _ in range(PASSES_PER_STEP)]
+            yield self._descent.update(self._network, self._layers_loss, passes)
 
-    def _hard_passes(self) -> Iterator[_Pass]:
+    def _hard_passes(self) -> Iterator[Pass]:
         while True:
             for _ in range(EXTRA_SKIM_POOLS):
                 self._skim(next(self._pools))
             passes = self._passes(self._skim(next(self._pools)), TOKENS_PER_PASS)
             items = [item for items, _ in passes for item in items]
-            losses = chain.from_iterable(self._threads.map(self._screen_losses, passes))
+            losses = chain.from_iterable(self._descent.threads.map(self._screen_losses, passes))
             hard = [
                 item
                 for item, loss in zip(items, losses, strict=True)
@@ -99,11 +81,11 @@ class Trainer:
             return skim_losses(odds, items).sum()
 
         for first in range(0, len(passes), PASSES_PER_STEP):
-            self._update(self._network.skim, loss, passes[first : first + PASSES_PER_STEP])
+            self._descent.update(self._network.skim, loss, passes[first : first + PASSES_PER_STEP])
         return [item for items, _ in passes for item in suspects[id(items)]]
 
     @torch.no_grad()
-    def _screen_losses(self, one: _Pass) -> list[float]:
+    def _screen_losses(self, one: Pass) -> list[float]:
         """These cost a ninth of a training pass, and tell which examples are worth one."""
         items, batch = one
         return head_losses(self._network.screen(batch)[0], items, 1).tolist()
@@ -114,44 +96,18 @@ class Trainer:
         last = self._network.finish(states, kept)
         return (head_losses(last, items, 1.5) + 0.5 * head_losses(first, items, 3)).sum()
 
-    def _update(
-        self, part: nn.Module, loss: Callable[[list[Item], Batch], Tensor], passes: Sequence[_Pass]
-    ) -> float:
-        """Gradients are added up in a fixed order, so the number of threads changes nothing."""
-        parameters = list(part.parameters())
-        num_items = sum(len(items) for items, _ in passes)
-
-        def differentiate(one: _Pass) -> tuple[float, Sequence[Tensor | None]]:
-            value = loss(*one) / num_items
-            return value.item(), torch.autograd.grad(value, parameters, allow_unused=True)
-
-        values, gradients = zip(*self._threads.map(differentiate, passes), strict=True)
-        for parameter, shares in zip(parameters, zip(*gradients, strict=True), strict=True):
-            for share in (share for share in shares if share is not None):
-                so_far = parameter.grad
-                parameter.grad = share.contiguous() if so_far is None else so_far + share
-        nn.utils.clip_grad_norm_(parameters, 1)
-        self._optimiser.step()
-        self._optimiser.zero_grad()
-        return float(sum(values))
-
-    def _passes(self, items: Sequence[Item], num_tokens: int) -> list[_Pass]:
+    def _passes(self, items: Sequence[Item], num_tokens: int) -> list[Pass]:
         passes = []
         for some in by_length(items, num_tokens):
             batch = Batch.of(
                 [i.tokens for i in some], self._reader.vectors, self._network.head.weight
             )
-            spread = batch.vectors.norm(dim=-1, keepdim=True) / WIDTH**0.5
+            spread = batch.vectors.norm(dim=-1, keepdim=True) / SMALL.width**0.5
             noise = self._noise[torch.randint(_NOISE_ROWS, spread.shape[:2])]
             batch.vectors.addcmul_(spread, noise)
             passes.append((some, batch))
         self._rng.shuffle(passes)
         return passes
-
-
-def _prepare_thread() -> None:
-    torch.set_num_threads(1)
-    torch.set_flush_denormal(True)
 
 
 def _kept(scores: Tensor, above: float, items: Sequence[Item]) -> list[NDArray[np.bool_]]:

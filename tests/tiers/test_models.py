@@ -9,8 +9,8 @@ import pytest
 from safekv.training.mixture import Mixture
 from tiers.base import Passage
 from tiers.classifier import load_classifier
-from tiers.encoder.graph import OnnxRuntime
 from tiers.encoder.inputs import Reader
+from tiers.encoder.onnx_runtime import OnnxRuntime
 from tiers.encoder.stages import score_tokens
 from tiers.encoder.torch_runtime import TorchRuntime
 from tiers.encoder.weights import SHIPPED, read_weights
@@ -24,7 +24,7 @@ def read(text, low=0.3, **settings):
 
 
 def test_int8_agrees_with_the_batched_network_that_gpus_run():
-    weights, reader = read_weights(SHIPPED), Reader()
+    weights, reader = read_weights(SHIPPED).stages, Reader()
     recipe = "Let the dough rest in a warm place until it has doubled. " * 6
     texts = [
         "My name is Margaret Ellison.",
@@ -52,7 +52,7 @@ def stages(runtime, tokens):
 
 @pytest.mark.parametrize("layer", ["skim.head", "screen_head", "head"])
 def test_an_overflow_in_any_stage_reads_as_private(layer):
-    weights, reader = read_weights(SHIPPED), Reader()
+    weights, reader = read_weights(SHIPPED).stages, Reader()
     # The earlier stages pass the text on, and the last one clears it.
     weights["skim.head.weight"][:] = weights["screen_head.weight"][:] = 0
     weights["skim.head.bias"][:] = weights["screen_head.bias"][:] = 0

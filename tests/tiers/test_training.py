@@ -1,6 +1,7 @@
 """The generated examples, and `safekv train`."""
 
 import json
+import multiprocessing
 import random
 import subprocess
 import sys
@@ -16,7 +17,7 @@ from safekv.training.rows import Row, is_held_out
 from tiers.base import Passage
 from tiers.classifier import load_classifier
 from tiers.encoder.public_names import read_names
-from tiers.encoder.weights import read_weights
+from tiers.encoder.weights import SHIPPED, read_weights
 from tiers.settings import ClassifierSettings
 
 
@@ -24,11 +25,16 @@ from tiers.settings import ClassifierSettings
 def small_steps(monkeypatch):
     monkeypatch.setattr("safekv.training.pools.POOL_SIZE", 24)
     monkeypatch.setattr("safekv.training.trainer.TOKENS_PER_PASS", 60)
+    monkeypatch.setattr("safekv.training.review_trainer.TOKENS_PER_PASS", 30)
 
 
 def private(text, **settings):
     classifier = load_classifier(ClassifierSettings(**settings))
     return classifier.read([Passage(text, 0, len(text), 0.3)])[0].private
+
+
+def are_equal(one, other):
+    return one.keys() == other.keys() and all((one[name] == other[name]).all() for name in one)
 
 
 def test_marks_become_labelled_spans():
@@ -121,8 +127,30 @@ def test_the_seed_decides_the_weights_whatever_the_threads(tmp_path):
         return read_weights(out)
 
     first, again, other = trained(1, 1), trained(1, 2), trained(2, 1)
-    assert all((first[name] == again[name]).all() for name in first)
-    assert any((first[name] != other[name]).any() for name in first)
+    assert all(map(are_equal, first, again))
+    assert not any(map(are_equal, first, other))
+
+
+def test_either_part_can_be_trained_alone(tmp_path):
+    out, shipped = tmp_path / "out.safetensors", read_weights(SHIPPED)
+    for steps, review_steps in ("01", "10"):
+        options = ["--steps", steps, "--review-steps", review_steps]
+        assert main(["train", "--out", str(out), *options]) == 0
+        unchanged = list(map(are_equal, read_weights(out), shipped))
+        assert unchanged == [steps == "0", review_steps == "0"]
+        assert not multiprocessing.active_children()
+
+
+def test_training_from_the_hubs_encoders_gives_a_whole_model(tmp_path):
+    out = tmp_path / "out.safetensors"
+    assert main(["train", "--out", str(out), "--start", "base", "--steps", "1"]) == 0
+    assert [part.keys() for part in read_weights(out)] == [p.keys() for p in read_weights(SHIPPED)]
+
+
+@pytest.mark.parametrize("options", [[], ["--start", "base", "--review-steps", "1"]])
+def test_no_steps_are_refused_unless_there_are_stages_to_review(options, tmp_path, capsys):
+    assert main(["train", "--out", f"{tmp_path}/a.safetensors", "--steps", "0", *options]) == 2
+    assert "--steps 0 needs" in capsys.readouterr().err
 
 
 def test_a_killed_trainer_leaves_no_worker_behind():

@@ -1,4 +1,4 @@
-"""Tier 2's default model: a skim and six fine-tuned layers, over a hub encoder's embeddings."""
+"""Tier 2's default model: a skim, six small layers, and a larger reviewer for close calls."""
 
 import os
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
-from tiers.encoder.base_model import base_file, word_embeddings
+from tiers.encoder.base_model import SMALL
 from tiers.encoder.dictionary import Dictionary, Entry
 from tiers.encoder.public_names import PublicNames, read_names
 
@@ -60,13 +60,13 @@ class Tokens:
 
 class Reader:
     def __init__(self) -> None:
-        self._tokenizer = Tokenizer.from_file(str(base_file("tokenizer.json")))
+        self._tokenizer = Tokenizer.from_file(str(SMALL.file("tokenizer.json")))
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
         self._tokenizer.encode_special_tokens = True
         self._public_names = PublicNames(read_names("people", "things", "places", "demonyms"))
         self._dictionary = Dictionary(self._is_one_token)
-        self.vectors = word_embeddings()
+        self.vectors = SMALL.word_embeddings()
 
     def _is_one_token(self, word: str) -> bool:
         return self._tokenizer.token_to_id(f"▁{word}") is not None

@@ -1,6 +1,6 @@
-"""The network in torch, for training and for GPUs. `graph.py` builds the same one for CPUs."""
+"""The network in torch, for training and for GPUs. `onnx_runtime.py` has it for CPUs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,18 +10,19 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
-from tiers.encoder.base_model import HEADS, NORM_EPSILON, WIDTH
+from tiers.encoder.base_model import HEADS, SMALL, HubEncoder, Weights
 from tiers.encoder.inputs import HINTS, MAX_TOKENS, Tokens
-from tiers.encoder.weights import (
-    LABELS,
-    NUM_LAYERS,
-    SCREEN_LAYERS,
-    SKIM_DILATIONS,
-    SKIM_WIDTH,
-    Weights,
-)
+from tiers.encoder.weights import LABELS, SCREEN_LAYERS, SKIM_DILATIONS, SKIM_WIDTH
 
 _CERTAIN = 20
+
+
+def tensors_of(weights: Weights) -> dict[str, Tensor]:
+    return {name: torch.tensor(array) for name, array in weights.items()}
+
+
+def trained_weights(network: nn.Module) -> Weights:
+    return {name: tensor.detach().cpu().numpy() for name, tensor in network.named_parameters()}
 
 
 class Batch(NamedTuple):
@@ -60,15 +61,15 @@ class Skim(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.words = nn.Linear(WIDTH, SKIM_WIDTH)
+        self.words = nn.Linear(SMALL.width, SKIM_WIDTH)
         self.hints = Hints(SKIM_WIDTH, 0.3)
         self.layers = nn.ModuleList(nn.Linear(3 * SKIM_WIDTH, SKIM_WIDTH) for _ in SKIM_DILATIONS)
         self.genre = nn.Linear(SKIM_WIDTH, SKIM_WIDTH)
         self.head = nn.Linear(SKIM_WIDTH, 1)
 
     def forward(self, batch: Batch) -> Tensor:
-        words = self.words(functional.layer_norm(batch.vectors, (WIDTH,), eps=NORM_EPSILON))
-        states = words + self.hints(batch)
+        vectors = functional.layer_norm(batch.vectors, (SMALL.width,), eps=SMALL.norm_epsilon)
+        states = self.words(vectors) + self.hints(batch)
         is_token = batch.is_token[..., None]
         for layer, step in zip(self.layers, SKIM_DILATIONS, strict=True):
             wide = functional.pad(states * is_token, (0, 0, step, step))
@@ -82,38 +83,47 @@ class Skim(nn.Module):
 
 
 class Layer(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, base: HubEncoder, linear: Callable[[int, int], nn.Module]) -> None:
         super().__init__()
-        self.qkv = nn.Linear(WIDTH, 3 * WIDTH)
-        self.mix = nn.Linear(WIDTH, WIDTH)
-        self.mix_norm = nn.LayerNorm(WIDTH, NORM_EPSILON)
-        self.up = nn.Linear(WIDTH, 4 * WIDTH)
-        self.down = nn.Linear(4 * WIDTH, WIDTH)
-        self.down_norm = nn.LayerNorm(WIDTH, NORM_EPSILON)
+        self.qkv = linear(base.width, 3 * base.width)
+        self.mix = linear(base.width, base.width)
+        self.mix_norm = nn.LayerNorm(base.width, base.norm_epsilon)
+        self.up = linear(base.width, 4 * base.width)
+        self.down = linear(4 * base.width, base.width)
+        self.down_norm = nn.LayerNorm(base.width, base.norm_epsilon)
 
     def forward(self, states: Tensor, is_token: Tensor) -> Tensor:
-        query, key, value = self.qkv(states).unflatten(-1, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
+        qkv = self.qkv(states).to(states)  # On a CPU, attention is slower in bf16.
+        query, key, value = qkv.unflatten(-1, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
         seen = functional.scaled_dot_product_attention(query, key, value, is_token[:, None, None])
         states = self.mix_norm(states + self.mix(seen.transpose(1, 2).flatten(2)))
         result: Tensor = self.down_norm(states + self.down(functional.gelu(self.up(states))))
         return result
 
 
+def new_head(base: HubEncoder) -> nn.Linear:
+    head = nn.Linear(base.width, len(LABELS))
+    head.bias.data[0] = 4  # Nearly all tokens are clear.
+    return head
+
+
 class Network(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.skim = Skim()
-        self.positions = nn.Embedding(MAX_TOKENS, WIDTH)
-        self.hints = Hints(WIDTH, 0)
-        self.norm = nn.LayerNorm(WIDTH, NORM_EPSILON)
-        self.layers = nn.ModuleList(Layer() for _ in range(NUM_LAYERS))
-        self.screen_head = nn.Linear(WIDTH, len(LABELS))
-        self.head = nn.Linear(WIDTH, len(LABELS))
+        self.positions = nn.Embedding(MAX_TOKENS, SMALL.width)
+        self.hints = Hints(SMALL.width, 0)
+        self.norm = nn.LayerNorm(SMALL.width, SMALL.norm_epsilon)
+        self.layers = nn.ModuleList(Layer(SMALL, nn.Linear) for _ in range(SMALL.num_layers))
+        self.screen_head = new_head(SMALL)
+        self.head = new_head(SMALL)
 
     @classmethod
     def of(cls, weights: Weights) -> Self:
+        """With no weights: the hub's layers, under a new skim and new heads."""
         network = cls()
-        network.load_state_dict({name: torch.from_numpy(array) for name, array in weights.items()})
+        start = weights or SMALL.weights(MAX_TOKENS)
+        network.load_state_dict(tensors_of(start), strict=bool(weights))
         return network
 
     def screen(self, batch: Batch) -> tuple[Tensor, Tensor]:

@@ -9,6 +9,7 @@ import regex
 
 from tiers.device import choose_device
 from tiers.encoder.inputs import MAX_TOKENS, Reader, Tokens
+from tiers.encoder.review import Reviewer, reviewed
 from tiers.encoder.stages import Runtime, Scored, score_tokens
 from tiers.encoder.weights import LABELS, SHIPPED, read_weights
 from tiers.scorer import EDGE_SHARE, Mark
@@ -33,14 +34,18 @@ class EncoderScorer:
         weights = read_weights(Path(settings.model) if settings.model else SHIPPED)
         self._reader = Reader()
         self._runtime: Runtime
+        self._reviewer: Reviewer | None
+        reviews = settings.review and weights.reviewer
         if (device := choose_device(settings.device)) == "cpu":
-            from tiers.encoder.graph import OnnxRuntime
+            from tiers.encoder.onnx_runtime import OnnxReviewer, OnnxRuntime
 
-            self._runtime = OnnxRuntime(weights, self._reader.vectors, settings.threads)
+            self._runtime = OnnxRuntime(weights.stages, self._reader.vectors, settings.threads)
+            self._reviewer = OnnxReviewer(weights.reviewer, settings.threads) if reviews else None
         else:
-            from tiers.encoder.torch_runtime import TorchRuntime
+            from tiers.encoder.torch_runtime import TorchReviewer, TorchRuntime
 
-            self._runtime = TorchRuntime(weights, self._reader.vectors, device)
+            self._runtime = TorchRuntime(weights.stages, self._reader.vectors, device)
+            self._reviewer = TorchReviewer(weights.reviewer, device) if reviews else None
 
     def encode(self, text: str) -> _Text | None:
         tokens = self._reader.tokens(text)
@@ -48,6 +53,8 @@ class EncoderScorer:
 
     def score(self, texts: Sequence[_Text], lows: Sequence[float]) -> list[list[Mark]]:
         results = score_tokens(self._runtime, [text.tokens for text in texts])
+        if self._reviewer:
+            results = reviewed(self._reviewer, results)
         return [
             _marks(scored, low * EDGE_SHARE) + _script_doubts(text.text, low)
             for text, scored, low in zip(texts, results, lows, strict=True)

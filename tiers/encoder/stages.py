@@ -60,7 +60,7 @@ def score_tokens(runtime: Runtime, texts: Sequence[Tokens]) -> list[Scored | Non
     screened: dict[int, _Stretch] = {}
     results = runtime.screen([stretch.tokens for stretch in skimmed.values()])
     for (number, stretch), (logits, states) in zip(skimmed.items(), results, strict=True):
-        odds = _private_odds(logits)
+        odds = private_odds(logits)
         # The screen stands in for the vote that is still to come.
         foreseen = stretch.votes + (SCREEN_VOTE + LAST_VOTE) * odds
         if (is_kept := focus(~(foreseen < SCREEN_CLEARS_BELOW))).any():
@@ -70,7 +70,7 @@ def score_tokens(runtime: Runtime, texts: Sequence[Tokens]) -> list[Scored | Non
     scored: list[Scored | None] = [None] * len(texts)
     finished = runtime.finish([stretch.states for stretch in screened.values()])
     for (number, stretch), logits in zip(screened.items(), finished, strict=True):
-        odds = _private_odds(logits)
+        odds = private_odds(logits)
         votes = stretch.votes + LAST_VOTE * odds
         # The skim only points near a span, so the last layers say where it starts and ends.
         scores = (1 + np.tanh(votes / 2)) / 2 * ~(odds < LAST_CLEARS_BELOW)
@@ -80,7 +80,7 @@ def score_tokens(runtime: Runtime, texts: Sequence[Tokens]) -> list[Scored | Non
     return scored
 
 
-def _private_odds(logits: Floats) -> Floats:
+def private_odds(logits: Floats) -> Floats:
     with np.errstate(invalid="ignore"):
         odds: Floats = np.logaddexp.reduce(logits[:, 1:], 1) - logits[:, 0]
     return odds
