@@ -43,7 +43,7 @@ class ClassifierSettings(Section):
     """`model` is a chat model, and is asked about each window. Llama-3.2-1B-Instruct by default."""
     review: bool = True
     """A larger encoder reviews the close calls of SafeKV's own model. It is a 1.1 GB download."""
-    low: Probability = 0.35
+    low: Probability = 0.25
     """Scores under this are clear."""
     high: Probability = 0.65
     """Scores from this up are private. Those between the two go to Tier 3."""

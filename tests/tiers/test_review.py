@@ -22,7 +22,7 @@ from tiers.encoder.weights import LABELS, SHIPPED, read_weights
 from tiers.settings import ClassifierSettings
 from tiers.yaml_file import FileError
 
-PRIVATE, CLEAR = 30, -30
+PRIVATE, CLEAR = 40, -40
 
 
 def review(scores, odds):

@@ -11,7 +11,7 @@ from tiers.encoder.stages import Floats, Scored, private_odds
 
 # As with the stages' thresholds, these do not follow `low`.
 SURELY_CLEAR, SURELY_PRIVATE = 0.05, 0.95
-REVIEW_VOTE = 0.3
+REVIEW_VOTE = 0.2
 _SAME_SPAN_TOKENS = 3
 
 Reviewer = Callable[[Sequence[Tokens]], Sequence[Floats]]
