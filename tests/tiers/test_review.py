@@ -14,7 +14,7 @@ from tiers.encoder.base_model import LARGE, SMALL, HubEncoder
 from tiers.encoder.inputs import Reader, Tokens
 from tiers.encoder.network import Batch
 from tiers.encoder.onnx_runtime import OnnxReviewer
-from tiers.encoder.review import SURELY_CLEAR, SURELY_PRIVATE, reviewed
+from tiers.encoder.review import CLOSE_FROM, CLOSE_TO, reviewed
 from tiers.encoder.review_network import ReviewNetwork
 from tiers.encoder.stages import Scored
 from tiers.encoder.torch_runtime import TorchReviewer
@@ -42,18 +42,18 @@ def review(scores, odds):
 
 
 def test_the_reviewer_settles_a_close_call_either_way():
-    assert review([0.1], PRIVATE)[0] > 0.99
+    assert review([0.2], PRIVATE)[0] > 0.99
     assert review([0.9], CLEAR)[0] < 0.01
 
 
 def test_an_overflow_in_the_reviewer_reads_as_private():
-    assert review([0.1], np.nan)[0] == 1
+    assert review([0.2], np.nan)[0] == 1
 
 
 @given(st.lists(st.floats(0, 1, width=32), min_size=1, max_size=150), st.floats(CLEAR, PRIVATE))
 def test_the_reviewer_cannot_overrule_what_the_stages_are_sure_of(scores, odds):
     before = np.array(scores, np.float32)
-    is_sure = (before < SURELY_CLEAR) | (before > SURELY_PRIVATE)
+    is_sure = (before < CLOSE_FROM) | (before > CLOSE_TO)
     assert (review(scores, odds)[0][is_sure] == before[is_sure]).all()
 
 

@@ -9,8 +9,9 @@ from tiers.encoder.focus import focus
 from tiers.encoder.inputs import Tokens
 from tiers.encoder.stages import Floats, Scored, private_odds
 
-# As with the stages' thresholds, these do not follow `low`.
-SURELY_CLEAR, SURELY_PRIVATE = 0.05, 0.95
+# As with the stages' thresholds, these do not follow `low`. Reviews of lower scores would take up
+# to a fifth of the time, and changed no held-out verdict.
+CLOSE_FROM, CLOSE_TO = 0.15, 0.95
 REVIEW_VOTE = 0.2
 _SAME_SPAN_TOKENS = 3
 
@@ -35,8 +36,8 @@ def reviewed(reviewer: Reviewer, results: Sequence[Scored | None]) -> list[Score
 
 def _close_calls(scores: Floats) -> NDArray[np.bool_]:
     """Only those before the first sure span, since sharing ends there in any case."""
-    is_close = scores > SURELY_CLEAR
-    is_sure = scores[1:-1] >= SURELY_PRIVATE
+    is_close = scores > CLOSE_FROM
+    is_sure = scores[1:-1] >= CLOSE_TO
     if is_sure.any():
         is_close[max(0, 1 + is_sure.argmax() - _SAME_SPAN_TOKENS) :] = False
     return is_close
@@ -44,6 +45,6 @@ def _close_calls(scores: Floats) -> NDArray[np.bool_]:
 
 def _joined(scores: Floats, review_odds: Floats) -> Floats:
     """A weighted mean of log-odds. The reviewer has no vote on what the stages are sure of."""
-    close = scores.clip(SURELY_CLEAR, SURELY_PRIVATE)
+    close = scores.clip(CLOSE_FROM, CLOSE_TO)
     votes = (1 - REVIEW_VOTE) * np.log(close / (1 - close)) + REVIEW_VOTE * review_odds
     return np.where(close == scores, np.nan_to_num((1 + np.tanh(votes / 2)) / 2, nan=1), scores)
