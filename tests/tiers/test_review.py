@@ -18,7 +18,7 @@ from tiers.encoder.review import CLOSE_FROM, CLOSE_TO, reviewed
 from tiers.encoder.review_network import ReviewNetwork
 from tiers.encoder.stages import Scored
 from tiers.encoder.torch_runtime import TorchReviewer
-from tiers.encoder.weights import LABELS, SHIPPED, read_weights
+from tiers.encoder.weights import LABELS, SHIPPED, read_weights, write_weights
 from tiers.settings import ClassifierSettings
 from tiers.yaml_file import FileError
 
@@ -125,3 +125,10 @@ def test_weights_of_version_3_open_and_have_no_reviewer(tmp_path, no_large_encod
     header = {"format": "safekv-tier2", "version": "3", "base": str(SMALL)}
     save_file(read_weights(SHIPPED).stages, tmp_path / "old.safetensors", header)
     assert first_private(model=str(tmp_path / "old.safetensors")) == "Margaret Ellison."
+
+
+def test_weights_with_a_reviewer_and_no_stages_are_refused(tmp_path):
+    path = tmp_path / "half.safetensors"
+    write_weights(path, read_weights(SHIPPED)._replace(stages={}))
+    with pytest.raises(FileError, match="no weights for the stages"):
+        read_weights(path)

@@ -41,6 +41,8 @@ def read_weights(path: Path) -> ModelWeights:
     except (OSError, SafetensorError) as error:
         raise FileError(f"{path}: cannot read the weights: {error}") from None
     reviewer = {n.removeprefix(_REVIEW): tensors.pop(n) for n in names if n.startswith(_REVIEW)}
+    if not tensors:  # In torch that would give an untrained network, which clears everything.
+        raise FileError(f"{path}: holds no weights for the stages")
     return ModelWeights(tensors, reviewer)
 
 
