@@ -13,11 +13,13 @@ PASSES_PER_STEP = 4
 """A pass holds examples of one length, and has a thread to itself. A step mixes lengths."""
 
 Pass = tuple[list[Item], Batch]
+Loss = Callable[[list[Item], Batch], Tensor]
 
 
 class Descent:
     def __init__(self, network: nn.Module, speeds: Mapping[str, float], threads: int) -> None:
         """`speeds` multiply the learning rate of the network's parts."""
+        self._network = network
         self.threads = ThreadPoolExecutor(threads, initializer=_prepare_thread)
         groups = [
             {"params": list(part.parameters()), "speed": speeds.get(name, 1)}
@@ -25,19 +27,20 @@ class Descent:
         ]
         self._optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True)
 
-    def schedule(self, steps: int, learning_rate: float) -> Iterator[None]:
-        """Sets each step's learning rate, and ends the threads after the last."""
+    def train(
+        self, loss: Loss, passes: Iterator[Pass], steps: int, learning_rate: float
+    ) -> Iterator[float]:
+        """Yields the loss after each step, and ends the threads after the last."""
         warm_steps = min(30, steps // 10) + 1
         with self.threads:
             for step in range(steps):
                 share = min((step + 1) / warm_steps, 1, 1.5 * (1 - step / steps))
                 for group in self._optimiser.param_groups:
                     group["lr"] = share * group["speed"] * learning_rate
-                yield
+                some = [next(passes) for _ in range(PASSES_PER_STEP)]
+                yield self.update(self._network, loss, some)
 
-    def update(
-        self, part: nn.Module, loss: Callable[[list[Item], Batch], Tensor], passes: Sequence[Pass]
-    ) -> float:
+    def update(self, part: nn.Module, loss: Loss, passes: Sequence[Pass]) -> float:
         """Gradients are added up in a fixed order, so the number of threads changes nothing."""
         parameters = list(part.parameters())
         num_items = sum(len(items) for items, _ in passes)

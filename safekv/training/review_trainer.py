@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from safekv.training.descent import PASSES_PER_STEP, Descent, Pass
+from safekv.training.descent import Descent, Pass
 from safekv.training.items import Item, by_length
 from safekv.training.losses import head_losses
 from safekv.training.mixture import Mixture
@@ -48,10 +48,7 @@ class ReviewTrainer:
 
     def train(self, steps: int, learning_rate: float) -> Iterator[float]:
         """Yields the loss after each step."""
-        hard = self._passes()
-        for _ in self._descent.schedule(steps, SPEED * learning_rate):
-            passes = [next(hard) for _ in range(PASSES_PER_STEP)]
-            yield self._descent.update(self._network, self._loss, passes)
+        return self._descent.train(self._loss, self._passes(), steps, SPEED * learning_rate)
 
     def _loss(self, items: list[Item], batch: Batch) -> Tensor:
         return head_losses(self._network(batch), items, 1).sum()

@@ -50,10 +50,7 @@ class Trainer:
 
     def train(self, steps: int, learning_rate: float) -> Iterator[float]:
         """Yields the loss after each step."""
-        hard = self._hard_passes()
-        for _ in self._descent.schedule(steps, learning_rate):
-            passes = [next(hard) for _ in range(PASSES_PER_STEP)]
-            yield self._descent.update(self._network, self._layers_loss, passes)
+        return self._descent.train(self._layers_loss, self._hard_passes(), steps, learning_rate)
 
     def _hard_passes(self) -> Iterator[Pass]:
         while True:
