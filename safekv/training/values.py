@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from datetime import date, timedelta
 
 from faker import Faker
+from faker.providers.address.it_IT import Provider as ItalianAddresses
 
 from safekv.training.example import Example
 from safekv.training.jargon import Jargon
@@ -37,6 +38,9 @@ _ID_MASKS = """######## ######### ########## ####### ###### ############ ?######
     #_##_##_##_###_###_## ??????##?##?###? ####_####_#### ?##-###-###
     ?####### ###########""".split()  # noqa: SIM905
 _DATES = ("%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%y", "%B %d, %Y", "%d %b %Y")
+
+# Faker takes this list from a set, so its order, and what a seed draws, differs between processes.
+ItalianAddresses.cities.sort()
 
 
 class Values:

@@ -2,6 +2,7 @@
 
 import json
 import multiprocessing
+import os
 import random
 import subprocess
 import sys
@@ -151,6 +152,23 @@ def test_training_from_the_hubs_encoders_gives_a_whole_model(tmp_path):
 def test_no_steps_are_refused_unless_there_are_stages_to_review(options, tmp_path, capsys):
     assert main(["train", "--out", f"{tmp_path}/a.safetensors", "--steps", "0", *options]) == 2
     assert "--steps 0 needs" in capsys.readouterr().err
+
+
+def test_invented_cities_are_the_same_in_every_process():
+    program = """
+import random
+from safekv.training.values import LOCALES, Values
+values = Values(random.Random(0))
+for values.language in LOCALES:
+    print(ascii([values.make("city").text for _ in range(200)]))
+"""
+    one, other = (
+        subprocess.check_output(
+            [sys.executable, "-c", program], env=os.environ | {"PYTHONHASHSEED": seed}
+        )
+        for seed in "12"
+    )
+    assert one == other != b""
 
 
 def test_a_killed_trainer_leaves_no_worker_behind():
