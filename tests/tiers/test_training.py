@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
 from safekv.cli import main
 from safekv.training.example import Example, Span
@@ -27,6 +28,13 @@ def small_steps(monkeypatch):
     monkeypatch.setattr("safekv.training.pools.POOL_SIZE", 24)
     monkeypatch.setattr("safekv.training.trainer.TOKENS_PER_PASS", 60)
     monkeypatch.setattr("safekv.training.review_trainer.TOKENS_PER_PASS", 30)
+
+
+@pytest.fixture(autouse=True)
+def exact_floats_afterwards():
+    """Training flushes denormals, and Hypothesis draws no floats in that mode."""
+    yield
+    torch.set_flush_denormal(False)
 
 
 def private(text, **settings):
