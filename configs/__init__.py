@@ -1,1 +1,1 @@
-"""Default settings and rules. Installed as the package `safekv_configs`."""
+"""Default settings, rule sets and deployment files, and the loader of files that users write."""

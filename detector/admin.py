@@ -10,6 +10,8 @@ from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import Field, ValidationError, model_validator
 
+from configs.section import Section
+from configs.yaml_file import FileError
 from detector import dashboard, metrics
 from detector.coordinator import Coordinator
 from detector.evidence import AuditLog
@@ -18,8 +20,6 @@ from detector.reloader import Reloader
 from detector.settings import ModeName, ReplicaCount
 from detector.status import is_ready, prefixes, status
 from scheduler.prefix_tree import Run
-from tiers.settings import Section
-from tiers.yaml_file import FileError
 
 MAX_BODY_BYTES = 2**14
 

@@ -10,8 +10,8 @@ from scheduler.prefix_tree import Digest, HeldPrompt
 from serving_hooks.blocks import Model, unpack_tokens
 from serving_hooks.vocabulary import Vocabulary
 from tiers.base import Finding, Passage
+from tiers.classifier.windows import REACH_CHARS
 from tiers.guard import Guard
-from tiers.windows import REACH_CHARS
 
 MAX_TEXT_CHARS = 1_000_000
 Spans = tuple[tuple[int, int], ...]
@@ -48,7 +48,7 @@ class Case:
     outcome: str = "waiting"
     rules: str | None = None
     """The version of the rules that last scanned it."""
-    spared: Spans = ()
+    allowed: Spans = ()
     """Where those rules' allow-lists match."""
     num_failures: int = 0
 

@@ -17,7 +17,7 @@ from scheduler.ledger import Ledger
 from scheduler.prefix_tree import HeldPrompt
 from scheduler.threshold import Threshold
 from tiers.base import Finding, Passage, Reading
-from tiers.windows import REACH_CHARS
+from tiers.classifier.windows import REACH_CHARS
 
 TOKENS_PER_INQUIRY = 4096
 """A longer prompt is read in turns, so that it cannot hold up the others."""
@@ -87,7 +87,7 @@ class Casework:
             max_chars -= scans[-1].num_chars
         return scans
 
-    def finish_scan(self, scan: Scan, match: Finding | None, spared: Spans = ()) -> None:
+    def finish_scan(self, scan: Scan, match: Finding | None, allowed: Spans = ()) -> None:
         case, prompt = scan.case, scan.case.prompt
         if prompt not in self._cases:
             return
@@ -96,9 +96,9 @@ class Casework:
             self._queue_scan(case)
             return
         # Tier 2 passed over what was allowed, so what no longer is has not been judged.
-        unjudged = [Finding(*span, 1, "unspared") for span in set(case.spared) - set(spared)]
+        unjudged = [Finding(*span, 1, "unspared") for span in set(case.allowed) - set(allowed)]
         num_blocks = min(map(scan.text.blocks_before, [match, *unjudged]))
-        case.rules, case.spared = scan.rules, spared
+        case.rules, case.allowed = scan.rules, allowed
         if prompt.tip is None:
             self._tally.note_scan(case, match)
             self._ledger.hold(prompt, case.digests(num_blocks))
@@ -184,7 +184,7 @@ class Casework:
         start = text.block_ends[errand.start - 1] if errand.start else 0
         stop = text.guarded_ends[num_blocks - 1]
         low = self._threshold.strictest if errand.is_strict else case.low
-        passage = Passage(text.chars[: stop + 2 * REACH_CHARS], start, stop, low, case.spared)
+        passage = Passage(text.chars[: stop + 2 * REACH_CHARS], start, stop, low, case.allowed)
         return Inquiry(case, text, passage, num_blocks, self._era)
 
     def _conclude(self, inquiry: Inquiry, upheld: Finding | None) -> None:

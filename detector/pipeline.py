@@ -11,7 +11,7 @@ from detector.coordinator import Coordinator
 from detector.pool import Pool, Replica
 from detector.workers import ClassifierWorker, RuleWorker, ValidatorWorker, WorkerError
 from serving_hooks.scope import Policy, derive_salt
-from tiers.rules import RuleSet
+from tiers.rules.rule_set import RuleSet
 
 BATCH_SECONDS = 0.05
 """Batches are sized to take about this long, as a prefix that many want may wait behind one."""
@@ -86,8 +86,8 @@ class Pipeline:
         with self._batch(1, scans):
             while (matches := await replica.call("scan", rules.version, texts)) is None:
                 await replica.call("load", rules)
-        for scan, (match, spared) in zip(scans, matches, strict=True):
-            self._casework.finish_scan(scan, match, spared)
+        for scan, (match, allowed) in zip(scans, matches, strict=True):
+            self._casework.finish_scan(scan, match, allowed)
         return self.notify()
 
     async def _read(self, replica: Replica) -> None:

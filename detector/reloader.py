@@ -5,9 +5,9 @@ import logging
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from tiers.rules import RuleSet, source_files
+from configs.yaml_file import FileError
+from tiers.rules.rule_set import RuleSet, source_files
 from tiers.settings import RuleSettings
-from tiers.yaml_file import FileError
 
 logger = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from detector.evidence import AuditLog
 from detector.ingress import Ingress
 from detector.reloader import Reloader
 from detector.settings import DetectorSettings
-from serving_hooks.web import cancel_on_signals, listen, serving
+from detector.web import cancel_on_signals, listen, serving
 
 if TYPE_CHECKING:
     from detector.pipeline import Pipeline

@@ -2,18 +2,18 @@
 
 from typing import Annotated, Self
 
-from pydantic import BeforeValidator, ByteSize, Field, SecretStr, model_validator
+from pydantic import BeforeValidator, ByteSize, Field, model_validator
 
+from configs.section import Secret, Section
 from detector.evidence import AuditSettings
 from scheduler.settings import SafeguardSettings, ThresholdSettings
 from scheduler.tipping_point import Payoffs
 from serving_hooks.link_security import check_address, is_loopback
 from serving_hooks.wire import Mode
-from tiers.settings import Section, TierSettings
+from tiers.settings import TierSettings
 
 MAX_REPLICAS = 256
 
-Secret = Annotated[SecretStr, Field(min_length=16)]
 ReplicaCount = Annotated[int, Field(ge=1, le=MAX_REPLICAS)]
 ModeName = Annotated[Mode, BeforeValidator(lambda name: str(name).lower())]
 
@@ -68,7 +68,7 @@ class DetectorSettings(TierSettings):
     """Turns CURVE on. Required unless `listen` is IPC or loopback."""
     mode: ModeName = Mode.LIVE
     """`live`, `shadow` or `off`."""
-    min_tenants: Annotated[int, Field(ge=1, le=64)] = 2
+    min_tenants: Annotated[int, Field(ge=1, le=64)] = 3
     """How many other accounts must have sent a prefix, and had it cleared, before one borrows."""
     lease_seconds: Annotated[float, Field(gt=0, le=3600)] = 10
     """How long an engine goes on lending without word from the detector."""

@@ -8,13 +8,13 @@ import socket
 from collections.abc import Sequence
 from typing import Any
 
+from configs.yaml_file import FileError
 from detector.case import Spans
 from tiers.base import Finding, Passage, Reading
-from tiers.classifier import load_classifier
-from tiers.rules import RuleSet
+from tiers.classifier.reader import load_classifier
+from tiers.rules.rule_set import RuleSet
 from tiers.settings import TierSettings
-from tiers.validator import Validator
-from tiers.yaml_file import FileError
+from tiers.validator.client import Validator
 
 MAX_SPARED = 256
 """They are held with the prompt. Tier 2 judges any further ones like other text."""

@@ -67,7 +67,7 @@ def _run(words: list[str]) -> int:
             command.add_arguments(subparser)
     arguments = parser.parse_args(words)
 
-    from tiers.yaml_file import FileError
+    from configs.yaml_file import FileError
 
     try:
         return int(command.run(arguments))

@@ -13,11 +13,11 @@ from dataclasses import asdict
 
 import psutil
 
+from configs.yaml_file import FileError
 from detector.logs import configure_logging
 from detector.service import Addresses, StartError, run_detector
 from safekv.errors import UserError
 from safekv.settings import Settings
-from tiers.yaml_file import FileError
 
 _STOP_SECONDS = 20
 

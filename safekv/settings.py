@@ -7,11 +7,11 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
+from configs.section import RelativePath, Section
+from configs.yaml_file import KeyPath, YamlFile
 from detector.settings import DetectorSettings
-from serving_hooks.embedded.settings import EmbeddedSettings
-from serving_hooks.gateway.settings import GatewaySettings
-from tiers.settings import RelativePath, Section
-from tiers.yaml_file import KeyPath, YamlFile
+from safekv.embedded.settings import EmbeddedSettings
+from safekv.gateway.settings import GatewaySettings
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 

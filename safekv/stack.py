@@ -15,16 +15,16 @@ from aiohttp import web
 from pydantic import BaseModel, SecretStr
 
 from detector.service import Addresses
+from detector.web import listen, serving, url_of
 from safekv.admin_client import AdminClient
 from safekv.detector_process import DetectorProcess
 from safekv.errors import UserError
+from safekv.gateway.app import create_app as create_gateway
+from safekv.gateway.keys import hash_key, new_key
+from safekv.gateway.settings import GatewaySettings, Tenant
 from safekv.settings import Settings
-from serving_hooks.gateway.app import create_app as create_gateway
-from serving_hooks.gateway.keys import hash_key, new_key
-from serving_hooks.gateway.settings import GatewaySettings, Tenant
 from serving_hooks.link_security import EngineKey
 from serving_hooks.settings import HookSettings
-from serving_hooks.web import listen, serving, url_of
 
 logger = logging.getLogger(__name__)
 
@@ -161,7 +161,7 @@ async def _embedded_engine(settings: Settings) -> web.Application:
     )
 
     def load() -> web.Application:
-        from serving_hooks.embedded.server import create_app
+        from safekv.embedded.server import create_app
 
         return create_app(settings.engine, hook)
 

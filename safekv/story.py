@@ -14,7 +14,7 @@ from safekv.admin_client import AdminClient
 from safekv.errors import UserError
 from safekv.stack import Stack
 
-SYSTEM_PROMPT = (files("safekv_configs") / "demo_prompt.txt").read_text(encoding="utf-8")
+SYSTEM_PROMPT = (files("configs") / "demo_prompt.txt").read_text(encoding="utf-8")
 # These are numbers that card networks set aside for testing.
 CARD_OF_A, CARD_OF_B = "4111 1111 1111 1111", "5555 5555 5555 4444"
 WRONG_GUESS = "4012 8888 8888 1881"

@@ -2,18 +2,16 @@
 
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
+
+from configs.section import Section
 
 Seconds = Annotated[float, Field(gt=0, le=1e9)]
 Share = Annotated[float, Field(gt=0, le=1)]
 Count = Annotated[int, Field(ge=1)]
 
 
-class _Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
-
-
-class ThresholdSettings(_Section):
+class ThresholdSettings(Section):
     strictest: Share = 0.25
     """Under full pressure, and for a second look, Tier 2's `low` is multiplied by this."""
     backlog_prompts: Count = 100
@@ -24,7 +22,7 @@ class ThresholdSettings(_Section):
     """How long the pressure must stay lower before the threshold follows it back."""
 
 
-class SafeguardSettings(_Section):
+class SafeguardSettings(Section):
     enabled: bool = True
     """Whether patterns of borrowing demote prefixes and suspend tenants."""
     window_seconds: Seconds = 10

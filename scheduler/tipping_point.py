@@ -2,15 +2,15 @@
 
 from typing import Annotated, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
+
+from configs.section import Section
 
 Payoff = Annotated[float, Field(allow_inf_nan=False)]
 
 
-class Payoffs(BaseModel):
+class Payoffs(Section):
     """In any one unit. The defaults are the paper's, which are assumed and not measured."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
 
     shared_value: Payoff = 0.45
     """What a tenant that shares gains among honest tenants."""

@@ -225,7 +225,7 @@ class Hook:
         if scope.policy is Policy.ISOLATED or self.mode is Mode.OFF:
             return {}, {}
         renewal = self.mailbox.last_renewal
-        is_leased = scope.policy is Policy.DETECTED and self._index.is_leased(self._clock())
+        is_leased = scope.policy is not Policy.DECLARED and self._index.is_leased(self._clock())
         is_suspended = renewal is not None and scope.account in renewal.suspended
         return self._declared.entries, self._index.entries if is_leased and not is_suspended else {}
 

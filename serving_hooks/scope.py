@@ -18,8 +18,10 @@ class Policy(StrEnum):
     """Lends and borrows nothing."""
     DECLARED = "declared"
     """Shares the prefixes that the operator lists. Its text never goes to the detector."""
+    BORROWS = "borrows"
+    """Also reads what is promoted. Its text never leaves the engine, and it casts no vote."""
     DETECTED = "detected"
-    """Shares those, and what the tiers clear."""
+    """Also votes: its text goes to the detector, and what the tiers clear of it may be lent."""
 
 
 _SALT = re.compile(rf"skv1-({'|'.join(Policy)})-([0-9a-f]{{32}})-[0-9a-f]{{32}}")
@@ -40,7 +42,7 @@ class Scope:
 
 
 def derive_salt(
-    secret: bytes, account: str, *, user: str = "", policy: Policy = Policy.DETECTED
+    secret: bytes, account: str, *, user: str = "", policy: Policy = Policy.BORROWS
 ) -> str:
     """The salt for one account, or for one end user within it.
 

@@ -8,7 +8,7 @@ import pytest
 from huggingface_hub import snapshot_download
 
 from safekv.evaluation.rig import MODEL
-from tiers.classifier import load_classifier
+from tiers.classifier.reader import load_classifier
 from tiers.settings import ClassifierSettings
 
 

@@ -33,7 +33,7 @@ class Passage:
     """Every window that could place a span before this offset is read, to its own end."""
     low: float
     """Scores under this are clear. It follows the load, so it travels with the text."""
-    spared: tuple[tuple[int, int], ...] = ()
+    allowed: tuple[tuple[int, int], ...] = ()
     """Spans that the operator calls public, from `RuleSet.allowed_spans`. They are not flagged."""
 
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Self
 
 from tiers.base import Finding, Passage, Reading
-from tiers.classifier import load_classifier
-from tiers.rules import RuleSet
+from tiers.classifier.reader import load_classifier
+from tiers.rules.rule_set import RuleSet
 from tiers.settings import TierSettings
-from tiers.validator import Validator
+from tiers.validator.client import Validator
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,29 +3,11 @@
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    ConfigDict,
-    Field,
-    SecretStr,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, SecretStr, ValidationInfo, field_validator, model_validator
 
+from configs.section import RelativePath, Section, from_settings_folder
 
-def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
-    folder: Path = (info.context or {}).get("folder", Path())
-    return folder / path.expanduser()
-
-
-RelativePath = Annotated[Path, AfterValidator(_beside_the_file)]
 Probability = Annotated[float, Field(gt=0, le=1)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
 
 
 class RuleSettings(Section):
@@ -57,7 +39,7 @@ class ClassifierSettings(Section):
     def _find_weights(cls, model: str | None, info: ValidationInfo) -> str | None:
         if model is None or not model.endswith(".safetensors"):
             return model
-        return str(_beside_the_file(Path(model), info))
+        return str(from_settings_folder(Path(model), info))
 
     @model_validator(mode="after")
     def _thresholds_are_ordered(self) -> Self:

@@ -34,7 +34,7 @@ RUN echo '{}' > ray_bootstrap_config.yaml
 ARG TIER2_MODEL=""
 RUN python - <<'PYTHON'
 import os
-from tiers.classifier import load_classifier
+from tiers.classifier.reader import load_classifier
 from tiers.settings import ClassifierSettings
 
 model = os.environ["TIER2_MODEL"]

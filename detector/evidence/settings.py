@@ -4,8 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import ByteSize, Field, model_validator
 
-from serving_hooks.gateway.settings import Secret
-from serving_hooks.section import RelativePath, Section
+from configs.section import RelativePath, Secret, Section
 
 
 class AuditSettings(Section):

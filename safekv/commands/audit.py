@@ -14,9 +14,9 @@ from detector.evidence.chain import Head
 from detector.evidence.reader import Reader, Record
 from safekv.commands.options import add_config, add_json
 from safekv.errors import UserError
+from safekv.gateway.key_file import read_keys
+from safekv.gateway.settings import GatewaySettings, Tenant, is_name
 from safekv.settings import Settings, load_settings
-from serving_hooks.gateway.key_file import read_keys
-from serving_hooks.gateway.settings import GatewaySettings, Tenant, is_name
 
 _MAX_FAULTS_SHOWN = 20
 

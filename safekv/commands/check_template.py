@@ -7,7 +7,7 @@ from typing import Any
 
 from safekv.commands.options import add_json
 from safekv.errors import UserError
-from serving_hooks.pretrained import load_pretrained
+from safekv.pretrained import load_pretrained
 from serving_hooks.templates import BOUNDARY, Prefix, TemplateError, read_templates, render
 
 _CONTEXT_CHARACTERS = 60

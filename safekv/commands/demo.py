@@ -11,12 +11,12 @@ from rich.console import Console
 from rich.table import Table
 
 from detector.logs import configure_logging
+from detector.web import cancel_on_signals
 from safekv.commands.options import add_json
+from safekv.gateway.settings import GatewaySettings
 from safekv.settings import Settings
 from safekv.stack import running_stack
 from safekv.story import Reply, faults, tell_story
-from serving_hooks.gateway.settings import GatewaySettings
-from serving_hooks.web import cancel_on_signals
 
 ROWS = {
     "cold": "A sends a system prompt and a card number",

@@ -18,8 +18,8 @@ from safekv.commands.prompt_file import Prompt, read_prompts
 from safekv.errors import UserError
 from safekv.settings import load_settings
 from tiers.cascade import Cascade, Verdict
+from tiers.classifier.hub_model import from_pretrained
 from tiers.guard import Guard
-from tiers.hub_model import from_pretrained
 from tiers.settings import TierSettings
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")

@@ -11,12 +11,12 @@ from collections.abc import Callable, Mapping
 from aiohttp import web
 
 from detector.logs import configure_logging
+from detector.web import cancel_on_signals, listen, serving
 from safekv.commands.options import add_config, add_ready_file, port_number
 from safekv.errors import UserError
+from safekv.gateway.app import create_app
 from safekv.ready_file import ready_file
 from safekv.settings import load_settings
-from serving_hooks.gateway.app import create_app
-from serving_hooks.web import cancel_on_signals, listen, serving
 
 logger = logging.getLogger(__name__)
 

@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 
 from safekv.commands.options import add_config, add_json
 from safekv.errors import UserError
+from safekv.gateway.key_file import KeyRecord, editing_keys, read_keys
+from safekv.gateway.keys import hash_key, new_key
+from safekv.gateway.settings import GatewaySettings
 from safekv.settings import load_settings
-from serving_hooks.gateway.key_file import KeyRecord, editing_keys, read_keys
-from serving_hooks.gateway.keys import hash_key, new_key
-from serving_hooks.gateway.settings import GatewaySettings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tiers.yaml_file import FileError, read_text
+from configs.yaml_file import FileError, read_text
 
 MAX_FILE_BYTES = 256 * 2**20
 _TEXT_KEYS = ("text", "prompt")

@@ -7,11 +7,11 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
+from configs.yaml_file import read_text
 from safekv.admin_client import AdminClient
 from safekv.commands.options import add_config
 from safekv.errors import UserError
 from safekv.settings import load_settings
-from tiers.yaml_file import read_text
 
 TOKEN_VARIABLE = "SAFEKV_ADMIN_TOKEN"
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from safekv.commands import remote
 from safekv.commands.options import add_config
 from safekv.settings import load_settings
-from tiers.rules import RuleSet
+from tiers.rules.rule_set import RuleSet
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -14,10 +14,10 @@ from safekv.training.mixture import Mixture
 from safekv.training.review_trainer import ReviewTrainer
 from safekv.training.rows import read_rows
 from safekv.training.trainer import Trainer
-from tiers.device import choose_device
-from tiers.encoder.network import Network, trained_weights
-from tiers.encoder.review_network import ReviewNetwork
-from tiers.encoder.weights import SHIPPED, ModelWeights, read_weights, write_weights
+from tiers.classifier.device import choose_device
+from tiers.classifier.encoder.network import Network, trained_weights
+from tiers.classifier.encoder.review_network import ReviewNetwork
+from tiers.classifier.encoder.weights import SHIPPED, ModelWeights, read_weights, write_weights
 
 STEPS_PER_CHECKPOINT = 100
 

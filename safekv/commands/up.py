@@ -8,11 +8,11 @@ from contextlib import suppress
 from dataclasses import asdict
 
 from detector.logs import configure_logging
+from detector.web import cancel_on_signals
 from safekv.commands.options import add_config, add_ready_file, port_number
 from safekv.ready_file import ready_file
 from safekv.settings import Settings, load_settings
 from safekv.stack import Stack, running_stack, updated
-from serving_hooks.web import cancel_on_signals
 
 logger = logging.getLogger(__name__)
 

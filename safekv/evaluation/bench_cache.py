@@ -12,11 +12,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from safekv.embedded.sharing import SharedCache
+from safekv.embedded.shelves import Shelf
+from safekv.embedded.tree import Node, Tree
 from safekv.evaluation import cache_replay
 from serving_hooks.blocks import Model
-from serving_hooks.embedded.sharing import SharedCache
-from serving_hooks.embedded.shelves import Shelf
-from serving_hooks.embedded.tree import Node, Tree
 from serving_hooks.hook import Hook
 from serving_hooks.scope import derive_salt
 from serving_hooks.settings import HookSettings

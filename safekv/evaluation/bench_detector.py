@@ -50,7 +50,7 @@ def measure(arguments: argparse.Namespace) -> dict[str, Any]:
     tier2 = tiers.tier2.model_copy(update={"threads": 1, "device": "cpu"})
     settings = TierSettings(tier1=tiers.tier1, tier2=tier2, tier3=ValidatorSettings(enabled=False))
     cascade, presidio = Cascade(settings), Presidio(arguments.spacy_model)
-    system_prompt = (package_files("safekv_configs") / "demo_prompt.txt").read_text("utf-8")
+    system_prompt = (package_files("configs") / "demo_prompt.txt").read_text("utf-8")
 
     with asyncio.Runner() as runner:
 

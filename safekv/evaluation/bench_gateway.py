@@ -23,11 +23,11 @@ from typing import Any
 import aiohttp
 from aiohttp import web
 
+from detector.web import listen, serving
 from safekv.commands.gateway import allow_many_connections
-from serving_hooks.gateway.app import create_app
-from serving_hooks.gateway.keys import hash_key, new_key
-from serving_hooks.gateway.settings import GatewaySettings, Tenant
-from serving_hooks.web import listen, serving
+from safekv.gateway.app import create_app
+from safekv.gateway.keys import hash_key, new_key
+from safekv.gateway.settings import GatewaySettings, Tenant
 
 TARGET = 0.8
 NUM_STREAMS = 500

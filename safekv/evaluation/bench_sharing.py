@@ -13,13 +13,13 @@ from functools import partial
 from statistics import median
 from typing import Any
 
+from detector.web import cancel_on_signals, listen, serving
+from safekv.embedded.settings import EmbeddedSettings
 from safekv.evaluation import ttft, vllm_server
 from safekv.evaluation.rig import running_rig, salt, tokenizer
 from safekv.evaluation.ttft import Sample
 from safekv.story import CARD_OF_A, PAYMENT, SYSTEM_PROMPT, settled
-from serving_hooks.embedded.settings import EmbeddedSettings
 from serving_hooks.settings import HookSettings
-from serving_hooks.web import cancel_on_signals, listen, serving
 
 SHARED_TOKENS, PRIVATE_TOKENS = 2_000, 119
 KVGOV_ESTIMATE = 0.928
@@ -149,7 +149,7 @@ async def _vllm(link: str) -> AsyncIterator[Callable[[], Awaitable[Ask]]]:
 
 @asynccontextmanager
 async def _embedded(link: str) -> AsyncIterator[Callable[[], Awaitable[Ask]]]:
-    from serving_hooks.embedded.server import create_app
+    from safekv.embedded.server import create_app
 
     model = vllm_server.MODEL
     settings = EmbeddedSettings(model=model, device="cpu", threads=vllm_server.num_threads())

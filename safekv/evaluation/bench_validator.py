@@ -12,11 +12,11 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from detector.web import listen, serving
 from safekv.commands.options import add_config
 from safekv.settings import Settings, load_settings
 from safekv.training.rows import Row, read_rows
 from serving_hooks.settings import HookSettings
-from serving_hooks.web import listen, serving
 from tiers.base import Finding
 from tiers.cascade import Cascade, Verdict
 from tiers.settings import ValidatorSettings
@@ -74,7 +74,7 @@ async def _measure(settings: Settings, model: str | None, rows: list[Row]) -> di
 
 
 async def _start_engine(stack: AsyncExitStack, settings: Settings, model: str) -> str:
-    from serving_hooks.embedded.server import create_app
+    from safekv.embedded.server import create_app
 
     print(f"Loading {model}...", file=sys.stderr)
     engine = settings.engine.model_copy(update={"model": model})

@@ -12,11 +12,11 @@ from typing import Annotated, Any
 
 import msgspec
 
+from safekv.embedded import eviction
+from safekv.embedded.cache import PrefixCache
+from safekv.embedded.shelves import Shelf
+from safekv.embedded.tree import Creator, Node, Tree
 from safekv.errors import UserError
-from serving_hooks.embedded import eviction
-from serving_hooks.embedded.cache import PrefixCache
-from serving_hooks.embedded.shelves import Shelf
-from serving_hooks.embedded.tree import Creator, Node, Tree
 
 NUM_TENANTS = 16
 BUDGET_BLOCKS = (1000, 2000, 4000, 8000, 16000)

@@ -11,12 +11,12 @@ from detector.service import Addresses
 from detector.settings import AdminSettings, DetectorSettings
 from safekv.admin_client import AdminClient
 from safekv.detector_process import DetectorProcess
+from safekv.embedded.settings import EmbeddedSettings
 from safekv.evaluation.modelless_engine import ModellessEngine
+from safekv.pretrained import load_pretrained
 from safekv.settings import Settings
-from serving_hooks.embedded.settings import EmbeddedSettings
 from serving_hooks.hook import Hook
 from serving_hooks.link_security import EngineKey
-from serving_hooks.pretrained import load_pretrained
 from serving_hooks.scope import Policy, derive_salt
 from serving_hooks.settings import HookSettings
 

@@ -15,9 +15,9 @@ from scheduler.settings import SafeguardSettings
 from serving_hooks.scope import Policy, Scope
 from serving_hooks.vocabulary import Vocabulary
 from tiers.base import Finding, Passage, Reading
-from tiers.classifier import Classifier, load_classifier
+from tiers.classifier.reader import Classifier, load_classifier
 from tiers.guard import Guard
-from tiers.rules import RuleSet
+from tiers.rules.rule_set import RuleSet
 
 DEFAULTS = DetectorSettings()
 # KVGov's A100 answers in 32.8 ms with 2,119 tokens cached, and in 149.6 ms with none.
@@ -96,9 +96,9 @@ def agreement(log: Log, block_size: int) -> float:
 
 def private_from(text: str) -> int:
     """Where the tiers end sharing in this text, before any rounding to blocks."""
-    match, spared = scan(text)
+    match, allowed = scan(text)
     stop = match.start if match else len(text)
-    reading = _read(Passage(text, 0, stop, DEFAULTS.tier2.low, spared))
+    reading = _read(Passage(text, 0, stop, DEFAULTS.tier2.low, allowed))
     starts = [found.start for found in (match, reading.private, *reading.doubts) if found]
     guard = Guard(text, DEFAULTS.guard_chars, DEFAULTS.guard_sentence_chars)
     return guard.shared_chars(min(starts)) if starts else len(text)

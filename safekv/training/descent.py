@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from safekv.training.items import Item
-from tiers.encoder.network import Batch
+from tiers.classifier.encoder.network import Batch
 
 PASSES_PER_STEP = 4
 """A pass holds examples of one length, and has a thread to itself. A step mixes lengths."""

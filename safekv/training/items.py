@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from safekv.training.example import UNSURE, Example
-from tiers.encoder.inputs import Reader, Tokens
-from tiers.encoder.weights import LABELS
+from tiers.classifier.encoder.inputs import Reader, Tokens
+from tiers.classifier.encoder.weights import LABELS
 from tiers.normalise import normalise
 from tiers.readable import readable
 

@@ -10,7 +10,7 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from safekv.training.items import IGNORED, Item
-from tiers.encoder.focus import RADIUS_TOKENS
+from tiers.classifier.encoder.focus import RADIUS_TOKENS
 
 SUSPECT_COST = 0.04
 """To the skim, of one needless suspect, where a miss costs 1. It costs time and leaks nothing."""

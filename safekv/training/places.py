@@ -4,7 +4,7 @@ import random
 import re
 from collections.abc import Callable
 
-from tiers.encoder.public_names import PublicNames, read_names
+from tiers.classifier.encoder.public_names import PublicNames, read_names
 
 Place = tuple[int, int]
 Finder = Callable[[str], Place | None]

@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from safekv.training.items import Item
 from safekv.training.mixture import Mixture
-from tiers.encoder.inputs import MAX_TOKENS, Reader
+from tiers.classifier.encoder.inputs import MAX_TOKENS, Reader
 
 POOL_SIZE = 384
 

@@ -13,13 +13,13 @@ from safekv.training.items import Item, by_length
 from safekv.training.losses import head_losses
 from safekv.training.mixture import Mixture
 from safekv.training.pools import pools
-from tiers.encoder.base_model import LARGE, Weights
-from tiers.encoder.focus import focus
-from tiers.encoder.inputs import Reader
-from tiers.encoder.network import Batch
-from tiers.encoder.onnx_runtime import OnnxRuntime
-from tiers.encoder.review_network import LowRankLinear, ReviewNetwork
-from tiers.encoder.stages import SKIM_VOTE, Floats, private_odds
+from tiers.classifier.encoder.base_model import LARGE, Weights
+from tiers.classifier.encoder.focus import focus
+from tiers.classifier.encoder.inputs import Reader
+from tiers.classifier.encoder.network import Batch
+from tiers.classifier.encoder.onnx_runtime import OnnxRuntime
+from tiers.classifier.encoder.review_network import LowRankLinear, ReviewNetwork
+from tiers.classifier.encoder.stages import SKIM_VOTE, Floats, private_odds
 
 TOKENS_PER_PASS = 300
 SPEED = 5

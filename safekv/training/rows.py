@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
-from tiers.yaml_file import FileError, read_text
+from configs.yaml_file import FileError, read_text
 
 MAX_FILE_BYTES = 2**30
 HELD_OUT_ONE_IN = 10

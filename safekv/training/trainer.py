@@ -18,10 +18,10 @@ from safekv.training.items import Item, by_length
 from safekv.training.losses import head_losses, skim_losses
 from safekv.training.mixture import Mixture
 from safekv.training.pools import pools
-from tiers.encoder.base_model import SMALL
-from tiers.encoder.focus import focus
-from tiers.encoder.inputs import Reader
-from tiers.encoder.network import Batch, Network
+from tiers.classifier.encoder.base_model import SMALL
+from tiers.classifier.encoder.focus import focus
+from tiers.classifier.encoder.inputs import Reader
+from tiers.classifier.encoder.network import Batch, Network
 
 EXTRA_SKIM_POOLS = 1
 """For each pool that goes on to the layers. A token costs the skim a fortieth as much."""

@@ -14,7 +14,7 @@ from faker.providers.address.it_IT import Provider as ItalianAddresses
 
 from safekv.training.example import Example
 from safekv.training.jargon import Jargon
-from tiers.encoder.public_names import read_names
+from tiers.classifier.encoder.public_names import read_names
 
 LOCALES = {
     "en": ("en_US", "en_US", "en_GB", "en_IN", "en_CA", "en_AU"),

@@ -14,10 +14,10 @@ import pytest
 from aiohttp import web
 
 from detector.cluster import private_environment
+from detector.web import listen, serving
 from safekv.errors import UserError
 from safekv.evaluation.prose import clean_text
 from safekv.evaluation.rig import chat, running_rig, salt
-from serving_hooks.web import listen, serving
 from tests.cluster.traffic import CARD, PASSWORD, PATIENCE_SECONDS, Traffic, eventually
 
 LEASE_SECONDS = 4

@@ -9,9 +9,9 @@ import kubernetes_validate
 import pytest
 import yaml
 
+from safekv.gateway.app import create_app
 from safekv.settings import load_settings
-from serving_hooks.gateway.app import create_app
-from tiers.rules import RuleSet
+from tiers.rules.rule_set import RuleSet
 
 FOLDER = Path(__file__).parents[2] / "configs/deploy/kubernetes"
 KUBERNETES_VERSION = "1.32"

@@ -8,7 +8,7 @@ from serving_hooks.scope import Policy
 from serving_hooks.wire import Mode
 from tests.detector.world import BLOCK, GUARD, LEASE, World, account
 from tiers.base import Finding, Reading
-from tiers.windows import REACH_CHARS
+from tiers.classifier.windows import REACH_CHARS
 
 TEXT = "a system prompt with a keyword in it, and no more."
 BLOCKS = len(TEXT) // BLOCK
@@ -271,13 +271,13 @@ def test_a_backlog_counts_as_waiting_and_not_as_unwanted():
 
 
 def test_taking_a_value_off_the_allow_list_demotes_what_holds_it():
-    world, spared = World(), ((22, 29),)
+    world, allowed = World(), ((22, 29),)
     for tenant in "ab":
         world.send(tenant, TEXT)
         world.exchange()
-        world.casework.finish_scan(world.take_work(1)[0][1], None, spared)
+        world.casework.finish_scan(world.take_work(1)[0][1], None, allowed)
     [job] = world.take_work(2)
-    assert job[1].passage.spared == spared
+    assert job[1].passage.allowed == allowed
     world.finish(*job)
     world.run()
     assert world.send("c", TEXT) == BLOCKS

@@ -7,8 +7,8 @@ import openai
 import pytest
 from aiohttp import web
 
-from serving_hooks.embedded.server import ENGINE, create_app
-from serving_hooks.embedded.settings import EmbeddedSettings
+from safekv.embedded.server import ENGINE, create_app
+from safekv.embedded.settings import EmbeddedSettings
 from serving_hooks.settings import HookSettings
 
 

@@ -7,10 +7,10 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from serving_hooks.embedded import eviction
-from serving_hooks.embedded.cache import PrefixCache
-from serving_hooks.embedded.shelves import Shelf
-from serving_hooks.embedded.tree import Creator
+from safekv.embedded import eviction
+from safekv.embedded.cache import PrefixCache
+from safekv.embedded.shelves import Shelf
+from safekv.embedded.tree import Creator
 
 BLOCK_BYTES = 10
 

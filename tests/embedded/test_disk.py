@@ -5,10 +5,10 @@ import torch
 import transformers
 from pydantic import ValidationError
 
-from serving_hooks.embedded import engine
-from serving_hooks.embedded.model import CausalModel
-from serving_hooks.embedded.settings import CacheSettings, EmbeddedSettings
-from serving_hooks.embedded.shelves import DiskShelf
+from safekv.embedded import engine
+from safekv.embedded.model import CausalModel
+from safekv.embedded.settings import CacheSettings, EmbeddedSettings
+from safekv.embedded.shelves import DiskShelf
 
 # The client calls text completions deprecated.
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")

@@ -9,9 +9,9 @@ import pytest
 import torch
 import transformers
 
-from serving_hooks.embedded.server import MAX_BODY_BYTES, create_app
-from serving_hooks.embedded.settings import EmbeddedSettings
-from serving_hooks.embedded.text import TextStream
+from safekv.embedded.server import MAX_BODY_BYTES, create_app
+from safekv.embedded.settings import EmbeddedSettings
+from safekv.embedded.text import TextStream
 from serving_hooks.settings import HookSettings
 
 # The client calls text completions deprecated.

@@ -5,9 +5,9 @@ import time
 
 import pytest
 
+from safekv.embedded.sharing import SharedCache
+from safekv.embedded.shelves import Shelf
 from serving_hooks.blocks import unpack_tokens
-from serving_hooks.embedded.sharing import SharedCache
-from serving_hooks.embedded.shelves import Shelf
 from serving_hooks.hook import Hook
 from serving_hooks.scope import Policy, derive_salt, pseudonym
 from serving_hooks.settings import HookSettings

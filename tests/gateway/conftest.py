@@ -10,9 +10,9 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from serving_hooks.gateway.app import create_app
-from serving_hooks.gateway.keys import hash_key
-from serving_hooks.gateway.settings import GatewaySettings
+from safekv.gateway.app import create_app
+from safekv.gateway.keys import hash_key
+from safekv.gateway.settings import GatewaySettings
 
 SECRET = "a salt secret for the tests alone"
 

@@ -11,7 +11,7 @@ import pytest
 from aiohttp import web
 
 from safekv.cli import main
-from serving_hooks.gateway.keys import hash_key
+from safekv.gateway.keys import hash_key
 
 
 @pytest.fixture

@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from serving_hooks.gateway import body
-from serving_hooks.gateway.app import create_app
-from serving_hooks.gateway.keys import hash_key
-from serving_hooks.gateway.refusal import Refusal
-from serving_hooks.gateway.routes import ROUTES
-from serving_hooks.gateway.settings import GatewaySettings
+from safekv.gateway import body
+from safekv.gateway.app import create_app
+from safekv.gateway.keys import hash_key
+from safekv.gateway.refusal import Refusal
+from safekv.gateway.routes import ROUTES
+from safekv.gateway.settings import GatewaySettings
 from serving_hooks.scope import Policy, Scope
 
 PROMPT_PATHS = [route.path for route in ROUTES if route.fields]

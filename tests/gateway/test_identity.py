@@ -7,9 +7,9 @@ import pytest
 from pydantic import ValidationError
 
 from safekv.cli import main
-from serving_hooks.gateway import identity
-from serving_hooks.gateway.keys import hash_key
-from serving_hooks.gateway.settings import GatewaySettings
+from safekv.gateway import identity
+from safekv.gateway.keys import hash_key
+from safekv.gateway.settings import GatewaySettings
 from serving_hooks.scope import Policy, Scope, derive_salt
 
 PROXY = {"secret": "the secret of the proxy"}

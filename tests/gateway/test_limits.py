@@ -3,9 +3,9 @@ import asyncio
 import pytest
 from aiohttp import web
 
-from serving_hooks.gateway.limiter import Limiter
-from serving_hooks.gateway.refusal import Refusal
-from serving_hooks.gateway.settings import GatewaySettings
+from safekv.gateway.limiter import Limiter
+from safekv.gateway.refusal import Refusal
+from safekv.gateway.settings import GatewaySettings
 
 
 async def test_one_tenants_rate_does_not_touch_anothers(start_gateway):

@@ -12,7 +12,7 @@ from aiohttp import web
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from serving_hooks.gateway.relay import hide_salt
+from safekv.gateway.relay import hide_salt
 from serving_hooks.scope import derive_salt
 
 

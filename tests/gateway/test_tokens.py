@@ -8,7 +8,7 @@ import pytest
 from aiohttp import web
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
-from serving_hooks.gateway import tokens
+from safekv.gateway import tokens
 
 KEYS = {
     "first": ("RS256", rsa.generate_private_key(65537, 2048)),

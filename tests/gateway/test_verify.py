@@ -10,7 +10,7 @@ from aiohttp import web
 
 from safekv.cli import main
 from safekv.verification.probes import PROBES, fresh_prompt
-from tiers.rules import RuleSet
+from tiers.rules.rule_set import RuleSet
 from tiers.settings import RuleSettings
 
 OPENING = "every prompt begins with these words of the chat template " * 3

@@ -54,7 +54,7 @@ async def test_text_dense_in_tokens_is_read_to_its_end(cascade, filler):
     ids=["chatml", "llama", "mistral"],
 )
 async def test_a_long_system_prompt_passes_in_any_chat_template(cascade, template):
-    prompt = (files("safekv_configs") / "demo_prompt.txt").read_text("utf-8")
+    prompt = (files("configs") / "demo_prompt.txt").read_text("utf-8")
     assert (await cascade.judge([template.format(prompt)]))[0].finding is None
 
 
@@ -109,6 +109,6 @@ async def test_both_tiers_spare_an_allowed_value(cascade, tmp_path, text):
     )
     allowing = Cascade(TierSettings(tier1=RuleSettings(files=[tmp_path / "own.yaml"])))
     assert (await cascade.judge([text]))[0].finding
-    spared, other = await allowing.judge([text, text + " My name is Tobias Wrenfield."])
-    assert spared.finding is None
+    passed, other = await allowing.judge([text, text + " My name is Tobias Wrenfield."])
+    assert passed.finding is None
     assert other.finding.start == len(text + " My name is ")

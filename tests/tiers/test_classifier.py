@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tiers.base import Passage
-from tiers.classifier import Classifier
-from tiers.scorer import Mark
-from tiers.windows import CORE_CHARS, MARGIN_CHARS
+from tiers.classifier.reader import Classifier
+from tiers.classifier.scorer import Mark
+from tiers.classifier.windows import CORE_CHARS, MARGIN_CHARS
 
 FILLER = "so it goes on and on. " * 200
 SCORES = {"Private Person": 0.9, "Maybe": 0.5, "Hardly": 0.2}
@@ -28,8 +28,8 @@ class WordScorer:
         return [[Mark(*m.span(), SCORES[m[0]], "name") for m in row] for row in found]
 
 
-def read(text, start=0, stop=None, low=0.3, scorer=None, spared=()):
-    passage = Passage(text, start, len(text) if stop is None else stop, low, spared)
+def read(text, start=0, stop=None, low=0.3, scorer=None, allowed=()):
+    passage = Passage(text, start, len(text) if stop is None else stop, low, allowed)
     return Classifier(scorer or WordScorer(), high=0.8).read([passage])[0]
 
 
@@ -104,11 +104,11 @@ def test_a_doubt_across_two_windows_is_reported_once(place):
 def test_only_connecting_words_are_spared_with_the_value_after_them(monkeypatch, before, is_spared):
     monkeypatch.setitem(SCORES, before.strip(), 0.9)
     text = f"Ask{before}"
-    reading = read(text + "Private Person", spared=((len(text), len(text) + 14),))
+    reading = read(text + "Private Person", allowed=((len(text), len(text) + 14),))
     assert (reading.private is None) == is_spared
 
 
 def test_only_what_lies_inside_a_spared_span_is_spared():
     text = "Private Person and Private Person"
-    assert read(text, spared=((0, 14),)).private.start == 19
-    assert read(text, spared=((0, 7),)).private.start == 0
+    assert read(text, allowed=((0, 14),)).private.start == 19
+    assert read(text, allowed=((0, 7),)).private.start == 0

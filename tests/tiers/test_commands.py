@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from configs.yaml_file import FileError
 from safekv.cli import main
 from safekv.commands.prompt_file import read_prompts
-from tiers.yaml_file import FileError
 
 CARD = "Put it on 4111 1111 1111 1111."
 CHAT = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": CARD}]

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tiers.encoder.dictionary import Dictionary, Entry
-from tiers.encoder.focus import RADIUS_TOKENS, WHOLE_TOKENS, focus
-from tiers.encoder.public_names import PublicNames
+from tiers.classifier.encoder.dictionary import Dictionary, Entry
+from tiers.classifier.encoder.focus import RADIUS_TOKENS, WHOLE_TOKENS, focus
+from tiers.classifier.encoder.public_names import PublicNames
 
 NAMES = PublicNames(["Hannah Arendt", "Jean-Paul Sartre", "Karl Marx", "Netflix"])
 DICTIONARY = Dictionary(is_one_token={"Wool", "JSON", "wichtig"}.__contains__)

@@ -6,16 +6,16 @@ import sys
 import numpy as np
 import pytest
 
+from configs.yaml_file import FileError
 from safekv.training.mixture import Mixture
 from tiers.base import Passage
-from tiers.classifier import load_classifier
-from tiers.encoder.inputs import Reader
-from tiers.encoder.onnx_runtime import OnnxRuntime
-from tiers.encoder.stages import score_tokens
-from tiers.encoder.torch_runtime import TorchRuntime
-from tiers.encoder.weights import SHIPPED, read_weights
+from tiers.classifier.encoder.inputs import Reader
+from tiers.classifier.encoder.onnx_runtime import OnnxRuntime
+from tiers.classifier.encoder.stages import score_tokens
+from tiers.classifier.encoder.torch_runtime import TorchRuntime
+from tiers.classifier.encoder.weights import SHIPPED, read_weights
+from tiers.classifier.reader import load_classifier
 from tiers.settings import ClassifierSettings
-from tiers.yaml_file import FileError
 
 
 def read(text, low=0.3, **settings):
@@ -90,7 +90,7 @@ def audit(event, arguments):
     if event == "import" and arguments[0] == "onnxruntime":
         assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
 sys.addaudithook(audit)
-from tiers.classifier import ClassifierSettings, load_classifier
+from tiers.classifier.reader import ClassifierSettings, load_classifier
 load_classifier(ClassifierSettings(device="cpu"))
 assert "torch" not in sys.modules
 """

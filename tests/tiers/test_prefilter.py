@@ -5,10 +5,10 @@ import regex
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from tiers.prefilter import Prefilter, loosen
-from tiers.rule_file import RuleFile
-from tiers.rules import SHIPPED
-from tiers.yaml_file import YamlFile
+from configs.yaml_file import YamlFile
+from tiers.rules.prefilter import Prefilter, loosen
+from tiers.rules.rule_file import RuleFile
+from tiers.rules.rule_set import SHIPPED
 
 FILES = [YamlFile.read(path).validate(RuleFile) for path in SHIPPED]
 ENTRIES = [entry for file in FILES for entry in file.rules + file.allow]

@@ -8,19 +8,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.numpy import save_file
 
+from configs.yaml_file import FileError
 from tiers.base import Passage
-from tiers.classifier import load_classifier
-from tiers.encoder.base_model import LARGE, SMALL, HubEncoder
-from tiers.encoder.inputs import Reader, Tokens
-from tiers.encoder.network import Batch
-from tiers.encoder.onnx_runtime import OnnxReviewer
-from tiers.encoder.review import CLOSE_FROM, CLOSE_TO, reviewed
-from tiers.encoder.review_network import ReviewNetwork
-from tiers.encoder.stages import Scored
-from tiers.encoder.torch_runtime import TorchReviewer
-from tiers.encoder.weights import LABELS, SHIPPED, read_weights, write_weights
+from tiers.classifier.encoder.base_model import LARGE, SMALL, HubEncoder
+from tiers.classifier.encoder.inputs import Reader, Tokens
+from tiers.classifier.encoder.network import Batch
+from tiers.classifier.encoder.onnx_runtime import OnnxReviewer
+from tiers.classifier.encoder.review import CLOSE_FROM, CLOSE_TO, reviewed
+from tiers.classifier.encoder.review_network import ReviewNetwork
+from tiers.classifier.encoder.stages import Scored
+from tiers.classifier.encoder.torch_runtime import TorchReviewer
+from tiers.classifier.encoder.weights import LABELS, SHIPPED, read_weights, write_weights
+from tiers.classifier.reader import load_classifier
 from tiers.settings import ClassifierSettings
-from tiers.yaml_file import FileError
 
 PRIVATE, CLEAR = 40, -40
 

@@ -2,9 +2,9 @@ import pickle
 
 import pytest
 
-from tiers.rules import SHIPPED, RuleSet, source_files
+from configs.yaml_file import FileError
+from tiers.rules.rule_set import SHIPPED, RuleSet, source_files
 from tiers.settings import RuleSettings
-from tiers.yaml_file import FileError
 
 
 @pytest.fixture(scope="module")

@@ -17,9 +17,9 @@ from safekv.training.mixture import Mixture
 from safekv.training.places import Places
 from safekv.training.rows import Row, is_held_out
 from tiers.base import Passage
-from tiers.classifier import load_classifier
-from tiers.encoder.public_names import read_names
-from tiers.encoder.weights import SHIPPED, read_weights
+from tiers.classifier.encoder.public_names import read_names
+from tiers.classifier.encoder.weights import SHIPPED, read_weights
+from tiers.classifier.reader import load_classifier
 from tiers.settings import ClassifierSettings
 
 

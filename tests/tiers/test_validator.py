@@ -8,9 +8,9 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer as Server
 
 from tiers.base import Finding
-from tiers.question import CALIBRATION
 from tiers.settings import ValidatorSettings
-from tiers.validator import FAILURES_TO_TRIP, Validator
+from tiers.validator.client import FAILURES_TO_TRIP, Validator
+from tiers.validator.question import CALIBRATION
 
 TEXT = "fine secret"
 FINE, SECRET = Finding(0, 4, 2, "name"), Finding(5, 11, 2, "name")

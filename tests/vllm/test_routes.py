@@ -8,12 +8,12 @@ import anthropic
 import openai
 import pytest
 
+from detector.web import listen, serving
 from safekv.cli import main
+from safekv.gateway.app import create_app
+from safekv.gateway.keys import hash_key
+from safekv.gateway.settings import GatewaySettings, Tenant
 from safekv.verification.probes import PROBES, fresh_prompt
-from serving_hooks.gateway.app import create_app
-from serving_hooks.gateway.keys import hash_key
-from serving_hooks.gateway.settings import GatewaySettings, Tenant
-from serving_hooks.web import listen, serving
 
 SHORT_RUN = ["--key", "a", "--key", "b", "--words", "80", "--rounds", "1", "--json"]
 

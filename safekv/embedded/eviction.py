@@ -1,0 +1,67 @@
+"""Which blocks leave a full tier: the stalest first, from leaf to root, and no more than needed."""
+
+import heapq
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import count
+
+from safekv.embedded.tree import Node, Tree
+
+RESERVED_SHARE = 0.5
+"""This much of a tier is split evenly between the active accounts, and safe from a flood."""
+ACTIVE_SECONDS = 600.0
+"""An account keeps its reserve this long after its last use of the tier's blocks."""
+_REUSED_WEIGHT = 2
+_SHAREABLE_WEIGHT = 4
+
+Policy = Callable[[Tree, int, int, int], Iterator[Node]]
+"""Takes the tree, a tier, its budget and its excess in blocks. Each node that it yields is a leaf
+of that tier, and has left the tier by the time that it resumes."""
+
+
+def progressive(tree: Tree, tier: int, max_blocks: int, excess: int) -> Iterator[Node]:
+    held: Counter[str | None] = Counter()
+    active: set[str | None] = set()
+    leaves: list[tuple[bool, float, int, Node]] = []
+    order, active_since = count(), tree.clock() - ACTIVE_SECONDS
+
+    def consider(node: Node, *, is_reserved: bool = False) -> None:
+        if node.is_evictable_from(tier):
+            age = (tree.epoch - node.epoch) / _weight(node)
+            heapq.heappush(leaves, (is_reserved, -age, next(order), node))
+
+    for node in tree.nodes:
+        if node.tier == tier:
+            held[_payer(node)] += len(node.keys)
+            if node.used_at > active_since:
+                active.add(_payer(node))
+            consider(node)
+    reserve = int(max_blocks * RESERVED_SHARE / max(len(active), 1))
+
+    while excess > 0 and leaves:
+        is_reserved, _, _, leaf = heapq.heappop(leaves)
+        payer, num_blocks = _payer(leaf), min(excess, len(leaf.keys))
+        if payer in active and not is_reserved:
+            num_blocks = min(num_blocks, held[payer] - reserve)
+        if num_blocks <= 0:
+            consider(leaf, is_reserved=True)
+            continue
+        tree.split(leaf, leaf.end - num_blocks)
+        parent = leaf.parent
+        yield leaf
+        excess -= num_blocks
+        held[payer] -= num_blocks
+        if parent and parent is not tree.root:
+            consider(parent)
+
+
+def _payer(node: Node) -> str | None:
+    """Shareable nodes serve everyone, so they have a reserve of their own."""
+    return node.creator.account if node.is_private else None
+
+
+def _weight(node: Node) -> int:
+    """How many times as slowly it ages as a private node that was never read."""
+    if not node.is_private:
+        return _SHAREABLE_WEIGHT
+    return _REUSED_WEIGHT if node.num_hits else 1

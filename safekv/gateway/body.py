@@ -1,0 +1,103 @@
+"""Turns the body that a caller sent into the one that the engine may see. No I/O.
+
+The body is always parsed and written anew, so the engine cannot read it differently: a repeated
+or escaped key is gone by the time it arrives.
+"""
+
+import codecs
+import hmac
+import re
+import secrets
+from typing import Any
+
+import msgspec
+
+from safekv.gateway.refusal import Refusal
+from safekv.gateway.routes import Route
+
+MAX_BRACKETS = 250_000
+"""Bounds the time for which one body's lists and objects hold up every other request."""
+
+_RESPONSE_ID = re.compile("resp_([0-9a-f]{24})([0-9a-f]{32})")
+
+
+def parse(raw: bytes, max_depth: int) -> dict[str, Any]:
+    num_brackets = raw.count(b"[") + raw.count(b"{")
+    if num_brackets > MAX_BRACKETS:
+        raise Refusal(413, f"The body has more than the limit of {MAX_BRACKETS:,} brackets.")
+    try:
+        body = msgspec.json.decode(raw.removeprefix(codecs.BOM_UTF8))
+        is_too_deep = num_brackets > max_depth and _is_deeper(body, max_depth)
+    except RecursionError:
+        is_too_deep = True
+    except msgspec.DecodeError as error:
+        raise Refusal(400, f"The body is not valid JSON in UTF-8: {error}.") from None
+    except UnicodeDecodeError:
+        raise Refusal(400, "The body is not valid JSON in UTF-8.") from None
+    if is_too_deep:
+        raise Refusal(400, f"The body is nested deeper than the limit of {max_depth}.")
+    if not isinstance(body, dict):
+        raise Refusal(400, "The body must be a JSON object.")
+    return body
+
+
+def confine(body: dict[str, Any], route: Route, salt: str) -> tuple[bytes, list[str]]:
+    """The body under this salt, and the names of the fields that were left out."""
+    # First, because an engine that quotes a shortened body in an error quotes its two ends, and
+    # the start of a salt is no secret.
+    kept: dict[str, Any] = {"cache_salt": salt}
+    dropped = []
+    for name, value in body.items():
+        if name in (route.fields or ()) and name != "cache_salt":
+            kept[name] = value
+        else:
+            dropped.append(name)
+    for name in ("messages", "input"):
+        _rename_media(kept.get(name), salt)
+    if route.name == "responses":
+        if (previous := kept.get("previous_response_id")) is not None:
+            check_response_id(previous, salt)
+        # vLLM stores a response under its request's id. An id that proves its owner lets any
+        # replica check it, with nothing to remember and no reply to rewrite.
+        nonce = secrets.token_hex(12)
+        kept["request_id"] = f"resp_{nonce}{_sign(salt, 'response', nonce)}"
+    return msgspec.json.encode(kept), dropped
+
+
+def check_response_id(response_id: object, salt: str) -> None:
+    """Another scope's response looks like one that does not exist."""
+    match = _RESPONSE_ID.fullmatch(response_id) if isinstance(response_id, str) else None
+    if not match or not hmac.compare_digest(match[2], _sign(salt, "response", match[1])):
+        raise Refusal(404, "No response has this id.")
+
+
+def _rename_media(node: object, salt: str) -> None:
+    """The engine's media caches are not salted, and trust a part's `uuid` over its content."""
+    if isinstance(node, list):
+        for item in node:
+            if isinstance(item, dict | list):
+                _rename_media(item, salt)
+    elif isinstance(node, dict):
+        if node.get("uuid") is not None:
+            node["uuid"] = _sign(salt, "media", str(node["uuid"]))
+        # Only where parts can be: a `uuid` among a tool's arguments is the caller's own data.
+        _rename_media(node.get("content"), salt)
+        _rename_media(node.get("output"), salt)
+
+
+def _sign(salt: str, purpose: str, text: str) -> str:
+    return hmac.digest(salt.encode(), f"{purpose}:{text}".encode(), "sha256")[:16].hex()
+
+
+def _is_deeper(value: object, max_depth: int) -> bool:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(max_depth):
+        level = [
+            child
+            for node in level
+            for child in (node.values() if isinstance(node, dict) else node)
+            if type(child) in (dict, list)
+        ]
+        if not level:
+            return False
+    return True

@@ -1,0 +1,127 @@
+"""Who is calling: a key's owner, a token's subject, or whom a trusted proxy names."""
+
+import asyncio
+import hmac
+import logging
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from aiohttp import web
+
+from safekv.gateway.key_file import read_keys
+from safekv.gateway.keys import hash_key
+from safekv.gateway.refusal import Refusal, unauthorized
+from safekv.gateway.settings import (
+    MAX_NAME_LENGTH,
+    GatewaySettings,
+    ProxySettings,
+    Tenant,
+    is_name,
+)
+from safekv.gateway.tokens import TokenVerifier
+
+logger = logging.getLogger(__name__)
+
+USER_HEADER = "X-SafeKV-User"
+PROXY_SECRET_HEADER = "X-SafeKV-Proxy-Secret"
+RELOAD_SECONDS = 1.0
+
+
+class Identities:
+    def __init__(self, settings: GatewaySettings) -> None:
+        self._settings = settings
+        self._listed = {tenant.name: tenant for tenant in settings.tenants}
+        self._tokens = TokenVerifier(settings.jwt) if settings.jwt else None
+        if settings.keys_file and not settings.keys_file.exists():
+            raise ValueError(f"{settings.keys_file} does not exist: run `safekv keys add TENANT`")
+        self._owners = self._read_owners()
+
+    async def identify(self, request: web.Request) -> tuple[Tenant, str]:
+        """The tenant, and the end user within it or an empty string."""
+        user = ""
+        if (proxy := self._settings.proxy) and PROXY_SECRET_HEADER in request.headers:
+            tenant = self._tenant(_named_by(proxy, request))
+        elif owner := self._owners.get(hash_key(credential := _credential(request))):
+            tenant = owner
+        elif self._tokens and credential.count(".") == 2:
+            name, user = await self._tokens.verify(credential)
+            tenant = self._tenant(name)
+        else:
+            raise unauthorized("The API key is not valid.")
+
+        if narrower := _header(request, USER_HEADER):
+            if not is_name(narrower):
+                raise Refusal(400, f"{USER_HEADER} takes {MAX_NAME_LENGTH} printable characters.")
+            # It adds to a token's user and never replaces it. No name holds a line break.
+            user = f"{user}\n{narrower}" if user else narrower
+        return tenant, user
+
+    async def kept_current(self, _: web.Application) -> AsyncIterator[None]:
+        tasks = []
+        if self._settings.keys_file:
+            tasks.append(asyncio.create_task(self._follow(self._settings.keys_file)))
+        if self._tokens:
+            tasks.append(asyncio.create_task(self._tokens.keep_current()))
+        yield
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _tenant(self, name: str) -> Tenant:
+        return self._listed.get(name) or Tenant(name=name)
+
+    def _read_owners(self) -> dict[str, Tenant]:
+        records = read_keys(self._settings.keys_file) if self._settings.keys_file else []
+        owners = {record.hash: self._tenant(record.tenant) for record in records}
+        return owners | {
+            key: tenant for tenant in self._listed.values() for key in tenant.key_hashes
+        }
+
+    async def _follow(self, path: Path) -> None:
+        seen: object = "nothing yet"
+        while True:
+            await asyncio.sleep(RELOAD_SECONDS)
+            if (version := await asyncio.to_thread(_version_of, path)) == seen:
+                continue
+            seen = version
+            try:
+                self._owners = await asyncio.to_thread(self._read_owners)
+            except ValueError as error:
+                logger.error("The keys stay as they were, because %s", error)
+
+
+def _version_of(path: Path) -> object:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_ctime_ns, status.st_size
+
+
+def _named_by(proxy: ProxySettings, request: web.Request) -> str:
+    shown = _header(request, PROXY_SECRET_HEADER)
+    if not hmac.compare_digest(hash_key(shown), hash_key(proxy.secret.get_secret_value())):
+        raise unauthorized("The proxy's secret is not valid.")
+    name = _header(request, proxy.tenant_header)
+    # A proxy that adds its value to the caller's joins them with a comma. The caller could then
+    # make up any number of tenants, each with a vote.
+    if not is_name(name) or "," in name:
+        raise unauthorized(f"The proxy must name one tenant in {proxy.tenant_header}.")
+    return name
+
+
+def _credential(request: web.Request) -> str:
+    scheme, _, token = _header(request, "Authorization").partition(" ")
+    if scheme.lower() == "bearer" and token:
+        return token.strip()
+    if key := _header(request, "X-Api-Key"):
+        return key
+    raise unauthorized("Send an API key, as `Authorization: Bearer KEY` or `X-Api-Key: KEY`.")
+
+
+def _header(request: web.Request, name: str) -> str:
+    values = request.headers.getall(name, ("",))
+    if len(values) > 1:
+        # Proxies differ on which one counts.
+        raise Refusal(400, f"The {name} header is repeated.")
+    return values[0].strip()

@@ -1,0 +1,148 @@
+"""The network in torch, for training and for GPUs. `onnx_runtime.py` has it for CPUs."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
+
+from tiers.classifier.encoder.base_model import HEADS, SMALL, HubEncoder, Weights
+from tiers.classifier.encoder.inputs import HINTS, MAX_TOKENS, Tokens
+from tiers.classifier.encoder.weights import LABELS, SCREEN_LAYERS, SKIM_DILATIONS, SKIM_WIDTH
+
+_CERTAIN = 20
+
+
+def tensors_of(weights: Weights) -> dict[str, Tensor]:
+    return {name: torch.tensor(array) for name, array in weights.items()}
+
+
+def trained_weights(network: nn.Module) -> Weights:
+    return {name: tensor.detach().cpu().numpy() for name, tensor in network.named_parameters()}
+
+
+class Batch(NamedTuple):
+    vectors: Tensor
+    hints: dict[str, Tensor]
+    places: Tensor
+    is_token: Tensor
+
+    @classmethod
+    def of(cls, texts: Sequence[Tokens], vectors: NDArray[np.float32], like: Tensor) -> Self:
+        """Padded, and on the device and in the precision of `like`."""
+
+        def padded(rows: Sequence[NDArray[np.generic]]) -> Tensor:
+            return pad_sequence([torch.from_numpy(row) for row in rows], True).to(like.device)
+
+        return cls(
+            padded([vectors[text.ids] for text in texts]).to(like.dtype),
+            {name: padded([text.hints[name] for text in texts]) for name in HINTS},
+            padded([text.places for text in texts]),
+            padded([np.ones(len(text), bool) for text in texts]),
+        )
+
+
+class Hints(nn.ModuleDict):
+    def __init__(self, width: int, spread: float) -> None:
+        super().__init__({name: nn.Embedding(size, width) for name, size in HINTS.items()})
+        for table in self.parameters():
+            table.data *= spread
+
+    def forward(self, batch: Batch) -> Tensor:
+        return torch.stack([table(batch.hints[name]) for name, table in self.items()]).sum(0)
+
+
+class Skim(nn.Module):
+    """Gives each token the log-odds that it is near something private."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.words = nn.Linear(SMALL.width, SKIM_WIDTH)
+        self.hints = Hints(SKIM_WIDTH, 0.3)
+        self.layers = nn.ModuleList(nn.Linear(3 * SKIM_WIDTH, SKIM_WIDTH) for _ in SKIM_DILATIONS)
+        self.genre = nn.Linear(SKIM_WIDTH, SKIM_WIDTH)
+        self.head = nn.Linear(SKIM_WIDTH, 1)
+
+    def forward(self, batch: Batch) -> Tensor:
+        vectors = functional.layer_norm(batch.vectors, (SMALL.width,), eps=SMALL.norm_epsilon)
+        states = self.words(vectors) + self.hints(batch)
+        is_token = batch.is_token[..., None]
+        for layer, step in zip(self.layers, SKIM_DILATIONS, strict=True):
+            wide = functional.pad(states * is_token, (0, 0, step, step))
+            trios = (wide[:, : -2 * step], wide[:, step:-step], wide[:, 2 * step :])
+            found = functional.relu(layer(torch.cat(trios, -1))) * is_token
+            states = states + found
+            if step == SKIM_DILATIONS[1]:
+                states = states + self.genre(found.amax(1, keepdim=True))
+        odds: Tensor = self.head(states)[..., 0]
+        return odds
+
+
+class Layer(nn.Module):
+    def __init__(self, base: HubEncoder, linear: Callable[[int, int], nn.Module]) -> None:
+        super().__init__()
+        self.qkv = linear(base.width, 3 * base.width)
+        self.mix = linear(base.width, base.width)
+        self.mix_norm = nn.LayerNorm(base.width, base.norm_epsilon)
+        self.up = linear(base.width, 4 * base.width)
+        self.down = linear(4 * base.width, base.width)
+        self.down_norm = nn.LayerNorm(base.width, base.norm_epsilon)
+
+    def forward(self, states: Tensor, is_token: Tensor) -> Tensor:
+        qkv = self.qkv(states).to(states)  # On a CPU, attention is slower in bf16.
+        query, key, value = qkv.unflatten(-1, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
+        seen = functional.scaled_dot_product_attention(query, key, value, is_token[:, None, None])
+        states = self.mix_norm(states + self.mix(seen.transpose(1, 2).flatten(2)))
+        result: Tensor = self.down_norm(states + self.down(functional.gelu(self.up(states))))
+        return result
+
+
+def new_head(base: HubEncoder) -> nn.Linear:
+    head = nn.Linear(base.width, len(LABELS))
+    head.bias.data[0] = 4  # Nearly all tokens are clear.
+    return head
+
+
+class Network(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.skim = Skim()
+        self.positions = nn.Embedding(MAX_TOKENS, SMALL.width)
+        self.hints = Hints(SMALL.width, 0)
+        self.norm = nn.LayerNorm(SMALL.width, SMALL.norm_epsilon)
+        self.layers = nn.ModuleList(Layer(SMALL, nn.Linear) for _ in range(SMALL.num_layers))
+        self.screen_head = new_head(SMALL)
+        self.head = new_head(SMALL)
+
+    @classmethod
+    def of(cls, weights: Weights) -> Self:
+        """With no weights: the hub's layers, under a new skim and new heads."""
+        network = cls()
+        start = weights or SMALL.weights(MAX_TOKENS)
+        network.load_state_dict(tensors_of(start), strict=bool(weights))
+        return network
+
+    def screen(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The screen's logits, and the states from which `finish` goes on."""
+        states = self.norm(batch.vectors + self.positions(batch.places) + self.hints(batch))
+        for layer in self.layers[:SCREEN_LAYERS]:
+            states = layer(states, batch.is_token)
+        return self.screen_head(states), states
+
+    def finish(self, states: Tensor, kept: Sequence[NDArray[np.bool_]]) -> Tensor:
+        """The last head's logits for the tokens that `focus` kept. The others are clear."""
+        is_kept = pad_sequence([torch.from_numpy(row) for row in kept], True).to(states.device)
+        logits = states.new_zeros((*is_kept.shape, len(LABELS)))
+        logits[..., 0] = _CERTAIN
+        if lengths := [int(row.sum()) for row in kept if row.any()]:
+            rows = states[is_kept].split(lengths)
+            is_token = pad_sequence([is_kept.new_ones(length) for length in lengths], True)
+            states = pad_sequence(list(rows), True)
+            for layer in self.layers[SCREEN_LAYERS:]:
+                states = layer(states, is_token)
+            logits[is_kept] = self.head(states[is_token])
+        return logits

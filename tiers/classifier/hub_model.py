@@ -1,0 +1,88 @@
+"""Any Hugging Face token classifier as Tier 2's model."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import transformers
+
+from configs.yaml_file import FileError
+from tiers.classifier.device import choose_device
+from tiers.classifier.scorer import EDGE_SHARE, Mark, batches
+from tiers.settings import ClassifierSettings
+
+_FEWEST_WORDS = 64
+_HARMLESS_LABELS = {"o", "misc", "org", "loc"}
+"""General-purpose taggers also mark products, firms and countries, which identify nobody."""
+
+
+def load_pretrained(loader: Any, name: str, settings: ClassifierSettings) -> tuple[Any, Any]:
+    """The model, on its device, and its tokenizer."""
+    torch.set_num_threads(settings.threads)
+    device = choose_device(settings.device)
+    precision = torch.float32 if device == "cpu" else torch.float16
+    model = from_pretrained(loader, name, "tier2.model", dtype=precision).to(device).eval()
+    return model, from_pretrained(transformers.AutoTokenizer, name, "tier2.model")
+
+
+def from_pretrained(loader: Any, name: str, setting: str, **options: Any) -> Any:
+    """The cache comes first: left to itself, transformers asks the hub about every file."""
+    transformers.logging.disable_progress_bar()
+    for is_local in (True, False):
+        try:
+            part = loader.from_pretrained(name, local_files_only=is_local, **options)
+        except (OSError, ValueError) as error:
+            cause = str(error).partition("\n")[0]
+            continue
+        # Without its files transformers makes up an empty tokenizer, to which all text is clean.
+        if not hasattr(part, "get_vocab") or len(part) >= _FEWEST_WORDS:
+            return part
+        cause = "its tokenizer has no vocabulary"
+    raise FileError(f"{setting}: cannot load {name}: {cause}")
+
+
+class HubScorer:
+    def __init__(self, settings: ClassifierSettings) -> None:
+        loader = transformers.AutoModelForTokenClassification
+        self._model, self._tokenizer = load_pretrained(loader, str(settings.model), settings)
+        config = self._model.config
+        # RoBERTa and its kin reserve two positions.
+        positions = getattr(config, "max_position_embeddings", 512) - 2
+        self._max_tokens = min(self._tokenizer.model_max_length, positions)
+        names = (config.id2label[number].lower() for number in range(config.num_labels))
+        self._labels = [re.sub(r"^[bieslu]-", "", name) for name in names]
+        private = [label not in _HARMLESS_LABELS for label in self._labels]
+        self._is_private = torch.tensor(private, device=self._model.device)
+
+    def encode(self, text: str) -> str | None:
+        token_ids = self._tokenizer(text, verbose=False)["input_ids"]
+        return text if len(token_ids) <= self._max_tokens else None
+
+    def score(self, texts: Sequence[str], lows: Sequence[float]) -> list[list[Mark]]:
+        marks: dict[int, list[Mark]] = {}
+        for batch in batches(range(len(texts)), lambda number: len(texts[number])):
+            marks.update(zip(batch, self._score([texts[n] for n in batch]), strict=True))
+        return [
+            [mark for mark in marks[number] if mark.score >= low * EDGE_SHARE]
+            for number, low in enumerate(lows)
+        ]
+
+    @torch.inference_mode()
+    def _score(self, texts: list[str]) -> list[list[Mark]]:
+        inputs = self._tokenizer(
+            texts, padding=True, return_offsets_mapping=True, return_tensors="pt"
+        )
+        offsets = inputs.pop("offset_mapping").tolist()
+        logits = self._model(**inputs.to(self._model.device)).logits.float()
+        private = logits.softmax(-1) * self._is_private
+        # An overflow in half precision must not read as clear.
+        scores, labels = private.sum(-1).nan_to_num(1).tolist(), private.argmax(-1).tolist()
+        return [
+            [
+                Mark(start, end, score, self._labels[label])
+                for (start, end), score, label in zip(*tokens, strict=True)
+                if end > start
+            ]
+            for tokens in zip(offsets, scores, labels, strict=True)
+        ]

@@ -1,0 +1,154 @@
+"""Tier 2: reads passages window by window, in batches, up to the first private span."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, NamedTuple
+
+import regex
+
+from tiers.base import Finding, Passage, Reading
+from tiers.classifier.scorer import Mark, Scorer
+from tiers.classifier.windows import MARGIN_CHARS, REACH_CHARS, Window, windows
+from tiers.normalise import PlainText, normalise
+from tiers.readable import readable
+from tiers.settings import ClassifierSettings
+
+WINDOWS_PER_ROUND = 32
+
+# Matched backwards from a span's start: the rest of its word, then earlier groups of a number.
+_HEAD_OF_VALUE = regex.compile(
+    r"""(?r) (?: \+?\(?[0-9]+\)?[ ](?=\(?[0-9]) )* [^\s"'`=:,;()<>\[\]{}|\u2e80-\uffff]*""",
+    regex.VERBOSE,
+)
+# The same, from an allowed value: the words that lead up to it, which a tagger takes with it.
+# Letter case counts, since Al and An are names.
+_LEAD_IN = regex.compile(
+    r"(?r)[ ,;:(<]{0,3}(?:(?<!\S)(?:at|on|or|and|to|via|[Tt]el|à|au|ou|al|en|an|unter|oder)[.:]? )?"
+)
+
+
+class _Piece(NamedTuple):
+    window: Window
+    plain: PlainText
+    encoded: Any
+
+
+class Classifier:
+    reach = REACH_CHARS
+
+    def __init__(self, scorer: Scorer[Any], high: float) -> None:
+        self._scorer = scorer
+        self._high = high
+
+    def read(self, passages: Sequence[Passage]) -> list[Reading]:
+        readers = [_Reader(passage, self._high) for passage in passages]
+        active, share = readers, 1
+        while active:
+            batch = [
+                (reader, piece)
+                for reader in active
+                for window in islice(reader.unread, share)
+                for piece in self._pieces(window)
+            ]
+            scored = self._scorer.score(
+                [piece.encoded for _, piece in batch], [reader.low for reader, _ in batch]
+            )
+            for (reader, piece), marks in zip(batch, scored, strict=True):
+                reader.take(piece, marks)
+            # A passage drops out after the round that finds a private span, so rounds start small.
+            active = [r for r in dict.fromkeys(reader for reader, _ in batch) if not r.private]
+            share = max(1, min(2 * share, WINDOWS_PER_ROUND // (len(active) or 1)))
+        return [Reading(reader.private, tuple(reader.doubts)) for reader in readers]
+
+    def _pieces(self, window: Window) -> Iterator[_Piece]:
+        plain = normalise(window.text)
+        if (encoded := self._scorer.encode(readable(plain.text))) is not None:
+            yield _Piece(window, plain, encoded)
+        elif len(window.text) == 1:
+            raise ValueError("Tier 2's model cannot take in a single character")
+        else:
+            for half in window.halves():
+                if half.core:
+                    yield from self._pieces(half)
+
+
+@dataclass(eq=False)
+class _Reader:
+    """One passage's progress."""
+
+    passage: Passage
+    high: float
+    private: Finding | None = None
+    doubts: list[Finding] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.low = min(self.passage.low, self.high)
+        # A window is skipped only if its right margin, too, lies in the promoted prefix. One is
+        # read if its left margin starts before `stop`, since a span can start there.
+        start = max(0, self.passage.start - MARGIN_CHARS)
+        stop = self.passage.stop and self.passage.stop + MARGIN_CHARS
+        self.unread = windows(self.passage.text, start, stop)
+        self._spared = [(self._lead_in(start), end) for start, end in self.passage.allowed]
+
+    def _lead_in(self, value_start: int) -> int:
+        match = _LEAD_IN.match(self.passage.text, 0, value_start)
+        return match.start() if match else value_start
+
+    def take(self, piece: _Piece, marks: Sequence[Mark]) -> None:
+        window, plain = piece.window, piece.plain
+        for span in _join([mark for mark in marks if not self._is_spared(piece, mark)]):
+            # A prober must not be able to confirm the first characters of a value.
+            head = _HEAD_OF_VALUE.match(plain.text, 0, span.start + 1)
+            value_start = min(head.start(), span.start) if head else span.start
+            start, end = plain.original_span(value_start, span.end)
+            if self.private or start >= window.core.stop:
+                return
+            if span.score >= self.low and end > window.core.start:
+                start = max(start, window.core.start - MARGIN_CHARS)
+                finding = Finding(window.offset + start, window.offset + end, 2, span.label)
+                self._note(finding, span.score)
+
+    def _is_spared(self, piece: _Piece, mark: Mark) -> bool:
+        start, end = (piece.window.offset + at for at in piece.plain.original_span(*mark[:2]))
+        position = bisect_right(self._spared, start, key=lambda span: span[0])
+        # A token often takes the full stop or the bracket after a value with it.
+        return bool(position) and end <= self._spared[position - 1][1] + (end - start > 1)
+
+    def _note(self, finding: Finding, score: float) -> None:
+        # Two windows can both see a span that lies across their border.
+        while self.doubts and self.doubts[-1].start >= finding.start:
+            end = max(finding.end, self.doubts.pop().end)
+            finding = Finding(finding.start, end, 2, finding.reason)
+        if score >= self.high:
+            self.private = finding
+        else:
+            self.doubts.append(finding)
+
+
+def _join(marks: Sequence[Mark]) -> list[Mark]:
+    """Marks that touch, or have one character between them, are one span with their best score."""
+    spans: list[Mark] = []
+    for mark in sorted(marks):
+        if spans and mark.start <= spans[-1].end + 1:
+            last = spans.pop()
+            best = max(last, mark, key=lambda one: one.score)
+            mark = best._replace(start=last.start, end=max(last.end, mark.end))
+        spans.append(mark)
+    return spans
+
+
+def load_classifier(settings: ClassifierSettings) -> Classifier:
+    """Downloads the model if it is not cached. A cached one is loaded without the network."""
+    if settings.prompted:
+        from tiers.classifier.prompted_model import PromptedScorer
+
+        return Classifier(PromptedScorer(settings), settings.high)
+    if settings.model is None or settings.model.endswith(".safetensors"):
+        from tiers.classifier.encoder.scorer import EncoderScorer
+
+        return Classifier(EncoderScorer(settings), settings.high)
+    from tiers.classifier.hub_model import HubScorer
+
+    return Classifier(HubScorer(settings), settings.high)

@@ -1,0 +1,1 @@
+"""Tier 1: patterns, checksums and keyword lists."""

@@ -1,0 +1,1 @@
+"""Tier 3: the serving LLM, which settles the doubts of Tier 2."""
