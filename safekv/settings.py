@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field
 
 from configs.section import RelativePath, Section
+from configs.state import default_state_dir
 from configs.yaml_file import KeyPath, YamlFile
 from detector.settings import DetectorSettings
 from safekv.embedded.settings import EmbeddedSettings
@@ -21,6 +22,8 @@ class Settings(Section):
     """The version of this file's format."""
     declared: RelativePath | None = None
     """The file of public prefixes, for the embedded engine. Others take SAFEKV_DECLARED."""
+    state_dir: RelativePath = Field(default_factory=default_state_dir)
+    """The folder for what outlasts a restart. By default, `safekv` under XDG_STATE_HOME."""
     gateway: GatewaySettings = GatewaySettings()
     engine: EmbeddedSettings = EmbeddedSettings()
     detector: DetectorSettings = DetectorSettings()
