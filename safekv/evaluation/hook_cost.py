@@ -17,7 +17,7 @@ import vllm
 from safekv.evaluation.vllm_rig import BLOCK_SIZE, Rig, describe_model
 from serving_hooks.blocks import Model
 from serving_hooks.hook import Hook
-from serving_hooks.scope import derive_salt
+from serving_hooks.scope import Policy, derive_salt
 from serving_hooks.settings import HookSettings
 from serving_hooks.vllm.self_check import ScriptedDetector
 
@@ -69,7 +69,9 @@ class Meter:
     def _ask(self, tenant: str, token_ids: list[int], num_cached: int) -> tuple[float, float]:
         self.seconds.clear()
         _flush_cpu_caches()
-        request = self.rig.request(token_ids, derive_salt(bytes(16), tenant))
+        request = self.rig.request(
+            token_ids, derive_salt(bytes(16), tenant, policy=Policy.DETECTED)
+        )
         hashing = self.seconds["hashing"]
         _flush_cpu_caches()
         self.hits_as_planned &= self.rig.serve(request) == num_cached * BLOCK_SIZE
@@ -121,7 +123,7 @@ def measure(folder: Path, num_rounds: int) -> dict[str, Any]:
         "rounds": num_rounds,
         "gates": {
             "hits_as_planned": all(meter.hits_as_planned for meter in meters.values()),
-            "no_faults": not any(meter.hook.counters["faults"] for meter in meters.values()),
+            "no_faults": not any(meter.hook.counters["hook_faults"] for meter in meters.values()),
             "index_full_and_within_its_setting": all(
                 0.9 * number <= meter.hook.hello().counters["indexed_blocks"] <= number
                 for number, meter in meters.items()

@@ -9,6 +9,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import msgspec
 import vllm
@@ -19,12 +20,12 @@ from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.request import Request, RequestStatus
 
 from serving_hooks.blocks import Key, Model
-from serving_hooks.hook import Hook, Prompt
+from serving_hooks.borrower import Borrower, RequestState, describe_fault
+from serving_hooks.hook import Hook, Lookup, Prompt
 from serving_hooks.scope import Scope, single_use_salt
 from serving_hooks.settings import HookSettings
 from serving_hooks.templates import TemplateError
 from serving_hooks.vllm import self_check, support
-from serving_hooks.vllm.borrower import Borrower, describe_fault
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +33,7 @@ logger = logging.getLogger(__name__)
 class _BorrowingScheduler(Scheduler):  # type: ignore[misc]
     """Keeps tenants apart, and shares once `borrow_through` has given it a hook."""
 
-    borrower: Borrower[Request] | None = None
+    borrower: Borrower | None = None
 
     def borrow_through(self, hook: Hook) -> None:
         self._lent_keys: Sequence[Key] | None = None
@@ -50,7 +51,9 @@ class _BorrowingScheduler(Scheduler):  # type: ignore[misc]
             return key + group_suffix in pool.cached_block_hash_to_block._cache
 
         coordinator.find_longest_cache_hit = find_lent_hit
-        self.borrower = Borrower(hook, _describe, is_resident)
+        self._is_resident = is_resident
+        self._states: WeakKeyDictionary[Request, RequestState] = WeakKeyDictionary()
+        self.borrower = Borrower(hook)
 
     def add_request(self, request: Request) -> None:
         # The next part of a streamed input comes under a known id, and joins that request.
@@ -69,8 +72,8 @@ class _BorrowingScheduler(Scheduler):  # type: ignore[misc]
         while self._looked_up:
             request = next(iter(self._looked_up))
             num_cached_tokens = self._looked_up.pop(request)
-            if request.status == RequestStatus.RUNNING:
-                borrower.admit(request, num_cached_tokens)
+            if request.status == RequestStatus.RUNNING and request in self._states:
+                borrower.admit(self._states[request], num_cached_tokens)
         return output
 
     def _get_local_prefix_cache_hit(self, request: Request, *args: Any, **kwargs: Any) -> Any:
@@ -78,13 +81,15 @@ class _BorrowingScheduler(Scheduler):  # type: ignore[misc]
         if not (borrower := self.borrower):
             return look_up(request, *args, **kwargs)
         hit = None
-        if lent_keys := borrower.look_up(request):
-            self._lent_keys = lent_keys
-            try:
-                hit = look_up(request, *args, **kwargs)
-            except Exception as error:
-                borrower.give_up(request, error)
-            self._lent_keys = None
+        with borrower.guard:
+            if (state := self._states.get(request)) is None:
+                state = self._states[request] = RequestState(_describe(request))
+            lookup = borrower.look_up(state, self._is_resident)
+            if lookup.borrowed:
+                state.lookup = Lookup()
+                self._lent_keys = [*lookup.keys, *state.prompt.keys[len(lookup.keys) :]]
+                hit, state.lookup = look_up(request, *args, **kwargs), lookup
+        self._lent_keys = None
         hit = hit or look_up(request, *args, **kwargs)
         self._looked_up[request] = hit[1]
         return hit

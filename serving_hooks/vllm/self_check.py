@@ -9,7 +9,7 @@ from typing import Any
 from serving_hooks import wire
 from serving_hooks.blocks import Digest, Key
 from serving_hooks.hook import Hook
-from serving_hooks.scope import derive_salt
+from serving_hooks.scope import Policy, derive_salt
 from serving_hooks.vllm.support import RefusedError
 
 Serve = Callable[[Sequence[int], str | None], int]
@@ -65,7 +65,7 @@ def check_lending(serve: Serve, hook: Hook) -> None:
     size = hook.model.block_size
 
     def expect(tenant: str, num_blocks: int, moment: str) -> None:
-        cached = serve([2] * (3 * size + 1), derive_salt(bytes(16), tenant))
+        cached = serve([2] * (3 * size + 1), derive_salt(bytes(16), tenant, policy=Policy.DETECTED))
         if cached != num_blocks * size:
             raise SelfCheckError(f"the {tenant} found {cached} tokens {moment}")
 
@@ -80,5 +80,5 @@ def check_lending(serve: Serve, hook: Hook) -> None:
     expect("stranger", 0, "after the demotion")
     expect("borrower", 0, "after the demotion")
     expect("owner", 3, "on its repeat")
-    if hook.counters["faults"]:
+    if hook.counters["hook_faults"]:
         raise SelfCheckError("the hook had a fault")

@@ -88,7 +88,7 @@ async def test_the_detector_sees_this_engine(caller, vllm_server):
     (engine,) = (await caller.admin.get("status"))["engines"]
     assert (engine["model"], engine["block_size"]) == (vllm_server.model, vllm_server.block_size)
     assert engine["connected"]
-    assert "faults" not in engine["counters"]
+    assert "hook_faults" not in engine["counters"]
 
 
 async def test_borrowed_blocks_give_the_same_greedy_output(caller, text):

@@ -1,7 +1,7 @@
 from functools import cached_property
 
 from safekv.evaluation.vllm_rig import BLOCK_SIZE, Rig
-from serving_hooks.scope import derive_salt
+from serving_hooks.scope import Policy, derive_salt
 from serving_hooks.vllm.self_check import ScriptedDetector
 
 HEAD = list(range(4 * BLOCK_SIZE))
@@ -9,8 +9,8 @@ PROMPT = HEAD + [200] * (2 * BLOCK_SIZE + 1)
 """Four blocks that get promoted, two that stay private, and one token more."""
 
 
-def salt(tenant, **options):
-    return derive_salt(b"a secret for tests", tenant, **options)
+def salt(tenant, policy=Policy.DETECTED):
+    return derive_salt(b"a secret for tests", tenant, policy=policy)
 
 
 class Engine(Rig):

@@ -13,7 +13,7 @@ def test_a_fault_is_counted_and_the_request_served(engine, monkeypatch, caplog, 
     with monkeypatch.context() as patch:
         patch.setattr(engine.hook, method, _fail)
         assert [engine.ask("a"), engine.ask("owner")] == [cached, 6]
-    assert engine.hook.hello().counters["faults"] == 2
+    assert engine.hook.hello().counters["hook_faults"] == 2
     assert caplog.text.count("SafeKV fault: KeyError") == 1
     assert "a prompt's text" not in caplog.text
     assert engine.ask("b") == 4
@@ -30,7 +30,7 @@ def test_keys_that_vllm_cannot_read_fall_back_to_the_requests_own(engine, monkey
 
     monkeypatch.setattr(engine.hook, "look_up", look_up_wrongly)
     assert engine.ask("a") == 0
-    assert (engine.hook.counters["faults"], engine.hook.counters["borrowed_tokens"]) == (1, 0)
+    assert (engine.hook.counters["hook_faults"], engine.hook.counters["borrowed_tokens"]) == (1, 0)
 
 
 def test_a_request_that_the_hook_cannot_read_is_served(engine, monkeypatch):
@@ -38,4 +38,4 @@ def test_a_request_that_the_hook_cannot_read_is_served(engine, monkeypatch):
     monkeypatch.setattr("serving_hooks.scope.Scope.from_salt", _fail)
     assert engine.serve(engine.request(PROMPT, salt("a"))) == 0
     assert engine.ask("a") == 6
-    assert engine.hook.counters["faults"] == 2
+    assert engine.hook.counters["hook_faults"] == 2

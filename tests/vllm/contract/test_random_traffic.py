@@ -163,6 +163,6 @@ def test_random_traffic(start, is_async, chunk_tokens, seed):
 
     traffic.check_references()
     assert traffic.manager.block_pool.get_num_free_blocks() == NUM_BLOCKS - 1
-    assert engine.hook.counters["faults"] == 0
+    assert engine.hook.counters["hook_faults"] == 0
     for event in ("own", "borrowed", "borrowed on resuming", "resets"):
         assert traffic.seen[event], f"the traffic never met: {event}"
