@@ -1,4 +1,5 @@
 import itertools
+import json
 import logging
 import random
 
@@ -7,7 +8,7 @@ from sglang.srt.runtime_context import get_context
 
 from serving_hooks.blocks import pack_tokens
 from serving_hooks.scope import Policy, pseudonym
-from serving_hooks.sglang.cache import IsolatedCache
+from serving_hooks.sglang.cache import IsolatedCache, SharingCache
 from serving_hooks.wire import Demote
 from tests.sglang.rig import BLOCK, SECRET, TEXT, Rig, salt
 
@@ -199,7 +200,7 @@ def test_a_fault_in_the_hook_ends_in_caching_per_tenant(monkeypatch, method):
     [
         ("tensor parallelism", {}, {"tp_size": 2}),
         ("hybrid model", {}, {"is_dsa": True}),
-        ("speculative decoding", {"speculative_algorithm": "NGRAM"}, {}),
+        ("speculative decoding", {"speculative_algorithm": "EAGLE3"}, {}),
     ],
 )
 def test_unproven_settings_serve_isolated(configure, caplog, cause, arguments, context):
@@ -222,3 +223,31 @@ def test_other_stores_of_kv_are_refused(configure, arguments):
     configure(**arguments)
     with pytest.raises(ValueError, match=f"--{next(iter(arguments)).replace('_', '-')}"):
         Rig()
+
+
+@pytest.mark.parametrize("has_no_cache", [False, True])
+def test_drafts_from_other_tenants_text_are_refused(configure, has_no_cache):
+    configure(speculative_algorithm="ngram")
+    with pytest.raises(ValueError, match="ngram may draft from other tenants' text"):
+        Rig(disable_radix_cache=has_no_cache)
+
+
+@pytest.mark.parametrize(
+    ("events", "exposed"),
+    [
+        ({"publisher": "zmq"}, "tcp://*:5557"),
+        ({"publisher": "zmq", "endpoint": "tcp://router:5557"}, "tcp://router:5557"),
+        ({"publisher": "zmq", "endpoint": "ipc://x", "replay_endpoint": "tcp://*:1"}, "tcp://*:1"),
+        ({"publisher": "zmq", "endpoint": "tcp://127.0.0.1:5557", "bind": True}, None),
+        ({"publisher": "null"}, None),
+    ],
+)
+def test_kv_events_must_stay_on_this_machine(configure, events, exposed):
+    """Only the cache is built, so no socket is opened."""
+    configure(kv_events_config=json.dumps(events))
+    if exposed:
+        with pytest.raises(ValueError, match="tokens and salt") as refusal:
+            Rig()
+        assert exposed in str(refusal.value)
+    else:
+        assert type(Rig().cache) is SharingCache

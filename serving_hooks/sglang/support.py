@@ -1,0 +1,106 @@
+"""Which ways to run SGLang can share, which are served isolated, and which are refused."""
+
+from typing import Any
+
+from sglang.srt import runtime_context as settings
+from sglang.srt.disaggregation.kv_events import KVEventsConfig
+
+from serving_hooks.link_security import check_address
+
+_PLAIN_ALLOCATORS = {"TokenToKVPoolAllocator", "PagedTokenToKVPoolAllocator"}
+_DRAFT_MODELS = {
+    # These draft from the request's own tokens. NGRAM keeps one corpus for all requests.
+    "DFLASH",
+    "DFLY",
+    "DSPARK",
+    "EAGLE",
+    "EAGLE3",
+    "FROZEN_KV_MTP",
+    "NEXTN",
+    "STANDALONE",
+    "UNO",
+}
+
+
+def refuse_unless_isolating(context: Any) -> None:
+    if reason := _why_refused(context):
+        raise ValueError(f"SafeKV refuses to start: {reason}")
+
+
+def why_isolated(context: Any) -> str:
+    """Empty if blocks can be lent."""
+    params, model = context.params, context.model_config
+    allocator = params.token_to_kv_pool_allocator
+    unsupported = {
+        "--disable-radix-cache": context.disable_radix_cache,
+        # All ranks would have to apply an order at the same step.
+        "tensor parallelism": context.tp_size > 1,
+        "pipeline parallelism": params.pp_size > 1,
+        "context parallelism": params.attn_cp_size > 1,
+        "HiCache": context.enable_hierarchical_cache,
+        "a hybrid model": context.is_hybrid_swa or context.is_hybrid_ssm or context.is_dsa,
+        "speculative decoding": settings.get_spec().speculative_algorithm,
+        "a diffusion model": settings.get_exec().dllm.dllm_algorithm,
+        "a model that is not a causal decoder": not model.is_generation or model.is_encoder_decoder,
+        "--enable-session-radix-cache": params.enable_session_radix_cache,
+        "--skip-tokenizer-init": context.tp_worker.tokenizer is None,
+        "this kind of KV pool": not (
+            type(allocator).__name__ in _PLAIN_ALLOCATORS and _is_plain(allocator.get_kvcache())
+        ),
+    }
+    cause = _first(unsupported)
+    return cause and f"SGLang cannot lend blocks with {cause}"
+
+
+def _why_refused(context: Any) -> str:
+    drafter = settings.get_spec().speculative_algorithm
+    if drafter and drafter.upper() not in _DRAFT_MODELS:
+        return (
+            f"--speculative-algorithm {drafter} may draft from other tenants' text, which the "
+            "speed of a reply would reveal. Use a draft model, such as EAGLE3, or no speculation."
+        )
+    for endpoint in _kv_event_endpoints():
+        try:
+            check_address(endpoint, has_key=False)
+        except ValueError:
+            return (
+                f"KV events carry every tenant's tokens and salt in the clear, and {endpoint} "
+                "reaches beyond this machine. Give --kv-events-config an ipc:// or loopback "
+                "endpoint, or leave it out."
+            )
+    if context.disable_radix_cache:
+        return ""
+    memory = settings.get_memory()
+    other_stores = {
+        "--hicache-storage-backend": memory.hicache_storage_backend,
+        "--enable-lmcache": memory.enable_lmcache,
+        "--enable-flexkv": memory.enable_flexkv,
+        "--enable-unified-cache-external-linker": memory.enable_unified_cache_external_linker,
+        "--enable-streaming-session": settings.get_serving().enable_streaming_session,
+        "--disaggregation-mode": settings.get_disagg().disaggregation_mode != "null",
+        "a model whose layers all have sliding windows": (
+            context.is_hybrid_swa and context.full_tokens_per_layer == 0
+        ),
+    }
+    cause = _first(other_stores)
+    return cause and f"with {cause}, SGLang finds KV by more than a salted match in its radix tree."
+
+
+def _kv_event_endpoints() -> list[str]:
+    events = KVEventsConfig.from_cli(settings.get_observability().kv_events_config or "{}")
+    if events.publisher == "null":
+        return []
+    return list(filter(None, [events.endpoint, events.replay_endpoint]))
+
+
+def _is_plain(pool: Any) -> bool:
+    """Whether a slot's KV is one row of each key and value buffer, and nothing else."""
+    return (
+        type(pool).__name__ == "MHATokenToKVPool"
+        and pool.kv_cache_layout == "nhd"
+        and type(pool.quant_method).__name__ == "UnquantizedKVCacheMethod"
+    )
+
+
+def _first(conditions: dict[str, Any]) -> str:
+    return next((name for name, holds in conditions.items() if holds), "")
