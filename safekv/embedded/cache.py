@@ -8,7 +8,7 @@ from itertools import takewhile
 from typing import Any
 
 from safekv.embedded import eviction
-from safekv.embedded.shelves import Shelf
+from safekv.embedded.stores import BlockStore
 from safekv.embedded.tree import Block, Creator, Node, Tree
 from serving_hooks.blocks import Digest, Key
 
@@ -36,13 +36,13 @@ class PrefixCache:
 
     def __init__(
         self,
-        shelves: Sequence[Shelf],
+        stores: Sequence[BlockStore],
         is_lent: Callable[[Digest, Key], bool],
         policy: eviction.Policy = eviction.progressive,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self.tree = Tree(clock)
-        self.shelves = shelves
+        self.stores = stores
         self.num_storage_faults = 0
         self._is_lent = is_lent
         self._policy = policy
@@ -53,7 +53,7 @@ class PrefixCache:
         self.tree.epoch += 1
         path = Path(creator, self.tree.epoch)
         while (start := len(path.blocks)) < len(keys) and keys[start] in self.tree.blocks:
-            node = self.tree.hop(keys, start)
+            node = self.tree.match(keys, start)
             if node.creator != creator:
                 node = self._tag(node)
                 if node.is_private:
@@ -71,14 +71,14 @@ class PrefixCache:
         while (start := len(path.blocks)) < len(keys):
             # A tail outlives the loan of its head, and is found again once that is recomputed.
             if keys[start] in tree.blocks:
-                if self._move(node := tree.hop(keys, start), tier=0):
+                if self._move(node := tree.match(keys, start), tier=0):
                     self._hold(path, node)
                 continue
             end = next((n for n in range(start, len(keys)) if keys[n] in tree.blocks), len(keys))
             kvs = [kv_at(position) for position in range(start, end)]
             node = tree.grow(self._last_node(path), path.creator)
             for position, kv in enumerate(kvs, start):
-                tree.append(node, keys[position], digests[position], self.shelves[0].put(kv))
+                tree.append(node, keys[position], digests[position], self.stores[0].put(kv))
             self._hold(path, node)
 
     def release(self, path: Path) -> None:
@@ -88,12 +88,12 @@ class PrefixCache:
         for node in nodes:
             node.num_readers -= 1
             self.tree.compress(node)
-        if self.shelves[0].num_blocks > self.shelves[0].max_blocks:
+        if self.stores[0].num_blocks > self.stores[0].max_blocks:
             self._reclaim_duplicates()
             self._untag_demoted()
-        for tier, shelf in enumerate(self.shelves):
-            if (excess := shelf.num_blocks - shelf.max_blocks) > 0:
-                for leaf in self._policy(self.tree, tier, shelf.max_blocks, excess):
+        for tier, store in enumerate(self.stores):
+            if (excess := store.num_blocks - store.max_blocks) > 0:
+                for leaf in self._policy(self.tree, tier, store.max_blocks, excess):
                     self._evict(leaf)
 
     def note_twins(self, pairs: Iterable[tuple[Key, Key]]) -> None:
@@ -102,7 +102,7 @@ class PrefixCache:
 
     def _hold(self, path: Path, node: Node) -> None:
         # A run follows whichever copy of its head was last read with it.
-        self.tree.hang(node, self._last_node(path))
+        self.tree.set_parent(node, self._last_node(path))
         node.num_readers += 1
         node.epoch = max(node.epoch, path.epoch)
         node.used_at = self.tree.clock()
@@ -147,12 +147,12 @@ class PrefixCache:
                 continue
             if length := len(list(takewhile(has_twin, node.keys))):
                 duplicate = self.tree.split(node, node.start + length)
-                heir = self.tree.split(blocks[twins[duplicate.keys[-1]]].node, duplicate.end)
-                heir.epoch = max(heir.epoch, duplicate.epoch)
-                self._discard(duplicate, heir)
+                new_parent = self.tree.split(blocks[twins[duplicate.keys[-1]]].node, duplicate.end)
+                new_parent.epoch = max(new_parent.epoch, duplicate.epoch)
+                self._discard(duplicate, new_parent)
 
     def _evict(self, leaf: Node) -> None:
-        if leaf.tier + 1 == len(self.shelves):
+        if leaf.tier + 1 == len(self.stores):
             self._drop(leaf)
         elif self._move(leaf, leaf.tier + 1):
             for child in list(leaf.children):
@@ -162,7 +162,7 @@ class PrefixCache:
         """Returns False if a block was lost. Then it and all after it have left the tree."""
         if node.tier == tier:
             return True
-        source, target, handles = self.shelves[node.tier], self.shelves[tier], []
+        source, target, handles = self.stores[node.tier], self.stores[tier], []
         try:
             for block in node.blocks:
                 handles.append(target.put(source.get(block.kv)))
@@ -191,7 +191,7 @@ class PrefixCache:
         for member in reversed(subtree):
             self._discard(member)
 
-    def _discard(self, node: Node, heir: Node | None = None) -> None:
+    def _discard(self, node: Node, new_parent: Node | None = None) -> None:
         for block in node.blocks:
-            self.shelves[node.tier].discard(block.kv)
-        self.tree.remove(node, heir)
+            self.stores[node.tier].discard(block.kv)
+        self.tree.remove(node, new_parent)

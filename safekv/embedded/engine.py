@@ -61,7 +61,7 @@ class Engine:
         self._is_closed = False
         self.hook = Hook.start(model.name, model.tokenizer, model.block_size, hook_settings)
         try:
-            self.shared = SharedCache(self.hook, model.make_shelves(settings.cache))
+            self.shared = SharedCache(self.hook, model.make_stores(settings.cache))
         except ValueError:
             self.hook.close()
             raise
@@ -99,8 +99,8 @@ class Engine:
             self._changed.notify()
         self._thread.join()
         self.hook.close()
-        for shelf in self.shared.cache.shelves:
-            shelf.close()
+        for store in self.shared.cache.stores:
+            store.close()
 
     def _check(self, job: Job) -> None:
         if not job.token_ids:
@@ -150,7 +150,7 @@ class Engine:
     def _step(self) -> None:
         self.shared.step(load=len(self._jobs) / (self._settings.max_waiting_requests + 1))
 
-    def _go_on(self, job: Job) -> None:
+    def _step_or_stop(self, job: Job) -> None:
         if self._is_closed:
             raise _shutting_down()
         if not job.is_wanted():
@@ -159,7 +159,7 @@ class Engine:
 
     def _serve(self, job: Job) -> Output:
         """Sends each output but the last, which it returns once the cache is up to date."""
-        self._go_on(job)
+        self._step_or_stop(job)
         salt, token_ids = job.request.cache_salt, list(job.token_ids)
         path = self.shared.acquire(salt or single_use_salt(), job.token_ids)
         past = DynamicCache()
@@ -179,7 +179,7 @@ class Engine:
             limit = len(token_ids) + request.max_tokens
         while True:
             for start in range(past.get_seq_length(), len(token_ids), _PREFILL_TOKENS):
-                self._go_on(job)
+                self._step_or_stop(job)
                 logits = self.model.forward(token_ids[start : start + _PREFILL_TOKENS], past)
             choice = sampler.choose(logits)
             token_ids.append(choice.token_id)

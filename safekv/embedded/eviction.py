@@ -32,17 +32,17 @@ def progressive(tree: Tree, tier: int, max_blocks: int, excess: int) -> Iterator
 
     for node in tree.nodes:
         if node.tier == tier:
-            held[_payer(node)] += len(node.keys)
+            held[_charged_to(node)] += len(node.keys)
             if node.used_at > active_since:
-                active.add(_payer(node))
+                active.add(_charged_to(node))
             consider(node)
     reserve = int(max_blocks * RESERVED_SHARE / max(len(active), 1))
 
     while excess > 0 and leaves:
         is_reserved, _, _, leaf = heapq.heappop(leaves)
-        payer, num_blocks = _payer(leaf), min(excess, len(leaf.keys))
-        if payer in active and not is_reserved:
-            num_blocks = min(num_blocks, held[payer] - reserve)
+        account, num_blocks = _charged_to(leaf), min(excess, len(leaf.keys))
+        if account in active and not is_reserved:
+            num_blocks = min(num_blocks, held[account] - reserve)
         if num_blocks <= 0:
             consider(leaf, is_reserved=True)
             continue
@@ -50,12 +50,12 @@ def progressive(tree: Tree, tier: int, max_blocks: int, excess: int) -> Iterator
         parent = leaf.parent
         yield leaf
         excess -= num_blocks
-        held[payer] -= num_blocks
+        held[account] -= num_blocks
         if parent and parent is not tree.root:
             consider(parent)
 
 
-def _payer(node: Node) -> str | None:
+def _charged_to(node: Node) -> str | None:
     """Shareable nodes serve everyone, so they have a reserve of their own."""
     return node.creator.account if node.is_private else None
 

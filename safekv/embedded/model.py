@@ -9,7 +9,7 @@ import transformers
 from transformers.cache_utils import DynamicCache, DynamicLayer
 
 from safekv.embedded.settings import CacheSettings, EmbeddedSettings
-from safekv.embedded.shelves import DiskShelf, Shelf
+from safekv.embedded.stores import BlockStore, DiskStore
 from safekv.pretrained import load_pretrained
 
 
@@ -72,7 +72,7 @@ class CausalModel:
         columns = [tensor[0, :, tokens].transpose(0, 1).flatten(1) for tensor in _tensors(past)]
         return torch.cat(columns, dim=1)
 
-    def make_shelves(self, settings: CacheSettings) -> list[Shelf]:
+    def make_stores(self, settings: CacheSettings) -> list[BlockStore]:
         """One for each tier that is on, the device first."""
         sample, size = self.sample_block, self.sample_block.nbytes
 
@@ -82,15 +82,15 @@ class CausalModel:
         def from_bytes(raw: bytes) -> torch.Tensor:
             return torch.frombuffer(bytearray(raw), dtype=sample.dtype).view(sample.shape)
 
-        shelves = [Shelf(settings.device_bytes, size, lambda block: block.to(self.device))]
+        stores = [BlockStore(settings.device_bytes, size, lambda block: block.to(self.device))]
         if settings.host_bytes >= size:
-            shelves.append(Shelf(settings.host_bytes, size, lambda block: block.cpu()))
+            stores.append(BlockStore(settings.host_bytes, size, lambda block: block.cpu()))
         if settings.disk_bytes >= size and (folder := settings.disk_folder):
             try:
-                shelves.append(DiskShelf(settings.disk_bytes, size, folder, to_bytes, from_bytes))
+                stores.append(DiskStore(settings.disk_bytes, size, folder, to_bytes, from_bytes))
             except OSError as error:
                 raise ValueError(f"cannot keep KV in {folder}: {error.strerror}") from None
-        return shelves
+        return stores
 
     def _unsuitable(self) -> ValueError:
         return ValueError(

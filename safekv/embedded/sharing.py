@@ -7,7 +7,7 @@ from hashlib import sha256
 from typing import Any
 
 from safekv.embedded.cache import Path, PrefixCache
-from safekv.embedded.shelves import Shelf
+from safekv.embedded.stores import BlockStore
 from safekv.embedded.tree import Creator
 from serving_hooks.blocks import BYTES_PER_TOKEN, Digest, Key, pack_tokens
 from serving_hooks.hook import Hook, Lookup, Prompt
@@ -17,9 +17,9 @@ logger = logging.getLogger(__name__)
 
 
 class SharedCache:
-    def __init__(self, hook: Hook, shelves: Sequence[Shelf]) -> None:
+    def __init__(self, hook: Hook, stores: Sequence[BlockStore]) -> None:
         self.hook = hook
-        self.cache = PrefixCache(shelves, self._is_lent)
+        self.cache = PrefixCache(stores, self._is_lent)
         self._block_size = hook.model.block_size
 
     def step(self, load: float) -> None:

@@ -66,8 +66,8 @@ class TextStream:
         """Returns the text that can be sent now."""
         self._token_ids.append(token_id)
         piece = self._codec.decode(self._token_ids, skip_special_tokens=True)
-        may_go_on = len(self._token_ids) < _MAX_TOKENS_HELD
-        if piece.endswith(_BROKEN) and may_go_on and not is_last:
+        may_check_in = len(self._token_ids) < _MAX_TOKENS_HELD
+        if piece.endswith(_BROKEN) and may_check_in and not is_last:
             return ""
         self._token_ids.clear()
         text = self._text + piece

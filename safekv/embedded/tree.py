@@ -23,7 +23,7 @@ class Creator:
 class Block:
     digest: Digest
     kv: Any
-    """A handle from the shelf of its node's tier. On the device, that is the KV itself."""
+    """A handle from the store of its node's tier. On the device, that is the KV itself."""
     node: "Node"
 
 
@@ -68,7 +68,7 @@ class Tree:
         """A new private node, to be filled with `append`."""
         node = Node(creator, parent.end)
         self.nodes[node] = None
-        self.hang(node, parent)
+        self.set_parent(node, parent)
         return node
 
     def append(self, node: Node, key: Key, digest: Digest, kv: Any) -> None:
@@ -76,14 +76,14 @@ class Tree:
         node.keys.append(key)
         node.blocks.append(self.blocks[key])
 
-    def hang(self, node: Node, parent: Node | None) -> None:
+    def set_parent(self, node: Node, parent: Node | None) -> None:
         if node.parent:
             node.parent.children.remove(node)
         node.parent = parent
         if parent:
             parent.children.add(node)
 
-    def hop(self, keys: Sequence[Key], start: int) -> Node:
+    def match(self, keys: Sequence[Key], start: int) -> Node:
         """The longest run that `keys` follow from `start` on, as a node of its own."""
         node = self.blocks[keys[start]].node
         self.split(node, start)
@@ -107,8 +107,8 @@ class Tree:
         del node.keys[:cut], node.blocks[:cut]
         node.start = position
         self.nodes[head] = None
-        self.hang(head, node.parent)
-        self.hang(node, head)
+        self.set_parent(head, node.parent)
+        self.set_parent(node, head)
         return head
 
     def compress(self, node: Node) -> None:
@@ -126,18 +126,18 @@ class Tree:
             block.node = parent
         parent.keys += node.keys
         parent.blocks += node.blocks
-        self._unlink(node, heir=parent)
+        self._unlink(node, new_parent=parent)
 
-    def remove(self, node: Node, heir: Node | None = None) -> None:
-        """Its children, if it has any, go to `heir`."""
+    def remove(self, node: Node, new_parent: Node | None = None) -> None:
+        """Its children, if it has any, go to `new_parent`."""
         for key in node.keys:
             del self.blocks[key]
-        self._unlink(node, heir)
+        self._unlink(node, new_parent)
 
-    def _unlink(self, node: Node, heir: Node | None) -> None:
+    def _unlink(self, node: Node, new_parent: Node | None) -> None:
         for child in list(node.children):
-            self.hang(child, heir)
-        self.hang(node, None)
+            self.set_parent(child, new_parent)
+        self.set_parent(node, None)
         del self.nodes[node]
         # Blocks and nodes refer to each other, and tensors must not wait for the cycle collector.
         node.blocks = []

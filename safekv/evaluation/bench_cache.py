@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from safekv.embedded.sharing import SharedCache
-from safekv.embedded.shelves import Shelf
+from safekv.embedded.stores import BlockStore
 from safekv.embedded.tree import Node, Tree
 from safekv.evaluation import cache_replay
 from serving_hooks.blocks import Model
@@ -46,7 +46,7 @@ def measure(arguments: argparse.Namespace) -> dict[str, Any]:
 class _UncompressedTree(Tree):
     """The baseline: a node for each block, and a hop with nothing to compare or split."""
 
-    def hop(self, keys: Any, start: int) -> Node:
+    def match(self, keys: Any, start: int) -> Node:
         return self.blocks[keys[start]].node
 
     def compress(self, node: Node) -> None:
@@ -58,7 +58,7 @@ class _Lookups:
 
     def __init__(self, *, is_compressed: bool) -> None:
         hook = Hook(Model("bench", b"", BLOCK_SIZE), HookSettings())
-        self._shared = SharedCache(hook, [Shelf(max_bytes=PATH_TOKENS, block_bytes=1)])
+        self._shared = SharedCache(hook, [BlockStore(max_bytes=PATH_TOKENS, block_bytes=1)])
         self._cache = cache = self._shared.cache
         if not is_compressed:
             cache.tree = _UncompressedTree(cache.tree.clock)

@@ -14,7 +14,7 @@ import msgspec
 
 from safekv.embedded import eviction
 from safekv.embedded.cache import PrefixCache
-from safekv.embedded.shelves import Shelf
+from safekv.embedded.stores import BlockStore
 from safekv.embedded.tree import Creator, Node, Tree
 from safekv.errors import UserError
 
@@ -96,8 +96,8 @@ def replay(
     rows: Sequence[Row], policy: eviction.Policy, max_blocks: int, flood_blocks: int = 0
 ) -> Replay:
     """With `flood_blocks`, one more tenant sends that many new blocks after each request."""
-    now, shelf = 0.0, Shelf(max_blocks, block_bytes=1)
-    cache = PrefixCache([shelf], lambda digest, key: digest == b"lent", policy, lambda: now)
+    now, store = 0.0, BlockStore(max_blocks, block_bytes=1)
+    cache = PrefixCache([store], lambda digest, key: digest == b"lent", policy, lambda: now)
     lent_copies: dict[int, bytes] = {}
     num_hits = most_blocks = 0
 
@@ -118,7 +118,7 @@ def replay(
         if flood_blocks:
             keys = [b"flood %d %d" % (number, block) for block in range(flood_blocks)]
             serve("flood", keys, keys[0], b"")
-        most_blocks = max(most_blocks, shelf.num_blocks)
+        most_blocks = max(most_blocks, store.num_blocks)
     return Replay(num_hits / sum(len(row.hash_ids) for row in rows), most_blocks <= max_blocks)
 
 

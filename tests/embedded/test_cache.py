@@ -9,7 +9,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 
 from safekv.embedded import eviction
 from safekv.embedded.cache import PrefixCache
-from safekv.embedded.shelves import Shelf
+from safekv.embedded.stores import BlockStore
 from safekv.embedded.tree import Creator
 
 BLOCK_BYTES = 10
@@ -24,7 +24,7 @@ def keys_of(tenant, text):
     return [(tenant, text[:end]) for end in range(1, len(text) + 1)]
 
 
-class WatchedShelf(Shelf):
+class WatchedStore(BlockStore):
     """Knows what it holds, so a leak or a second free shows. KV is its block's key."""
 
     def __init__(self, max_blocks):
@@ -53,9 +53,9 @@ class WatchedShelf(Shelf):
 class Rig:
     def __init__(self, *budgets):
         self.lent, self.now = set(), 0.0
-        self.shelves = [WatchedShelf(budget) for budget in budgets]
+        self.stores = [WatchedStore(budget) for budget in budgets]
         self.cache = PrefixCache(
-            self.shelves, lambda digest, key: key in self.lent, clock=lambda: self.now
+            self.stores, lambda digest, key: key in self.lent, clock=lambda: self.now
         )
 
     def finish(self, path, tenant, text):
@@ -86,7 +86,7 @@ class Machine(RuleBasedStateMachine):
     @initialize(budgets=st.lists(st.integers(0, 14), min_size=1, max_size=3))
     def start(self, budgets):
         self.rig = Rig(*budgets)
-        self.cache, self.shelves = self.rig.cache, self.rig.shelves
+        self.cache, self.stores = self.rig.cache, self.rig.stores
         self.resident, self.running, self.sent = set(), [], []
 
     @rule(tenant=tenants, text=texts, lenders=st.lists(tenants, max_size=8), at_once=st.booleans())
@@ -113,7 +113,7 @@ class Machine(RuleBasedStateMachine):
         self.begin(tenant, text, keys, at_once)
 
     def begin(self, tenant, text, keys, at_once):
-        damaged = set(self.shelves[-1].damaged)
+        damaged = set(self.stores[-1].damaged)
         readable = {k for k in self.resident - damaged if k[0] == tenant or k in self.rig.lent}
         expected = list(takewhile(readable.__contains__, keys))
         path = self.cache.acquire(creator(tenant), keys)
@@ -131,7 +131,7 @@ class Machine(RuleBasedStateMachine):
         if not is_aborted:
             new, has_damage = (
                 keys_of(tenant, text)[len(path.blocks) :],
-                bool(self.shelves[-1].damaged),
+                bool(self.stores[-1].damaged),
             )
             self.rig.finish(path, tenant, text)
             assert [block.kv for block in path.blocks[len(text) - len(new) :]] == new
@@ -139,12 +139,12 @@ class Machine(RuleBasedStateMachine):
             self.note_losses(are_allowed=has_damage)
 
         num_before = len(self.resident)
-        was_full = any(shelf.num_blocks > shelf.max_blocks for shelf in self.shelves)
+        was_full = any(store.num_blocks > store.max_blocks for store in self.stores)
         self.cache.release(path)
         lost = self.note_losses(are_allowed=was_full)
         in_use = {block.kv for other, _, _ in self.running for block in other.blocks}
-        device, *others = self.shelves
-        assert all(shelf.num_blocks <= shelf.max_blocks for shelf in others)
+        device, *others = self.stores
+        assert all(store.num_blocks <= store.max_blocks for store in others)
         if not in_use:
             assert device.num_blocks <= device.max_blocks
         # Progressive: with no duplicate to reclaim, not one block more than needed goes.
@@ -167,10 +167,10 @@ class Machine(RuleBasedStateMachine):
     def demote(self, data):
         self.rig.lent.remove(data.draw(st.sampled_from(sorted(self.rig.lent))))
 
-    @precondition(lambda self: len(self.shelves) > 1 and self.shelves[-1].keys)
+    @precondition(lambda self: len(self.stores) > 1 and self.stores[-1].keys)
     @rule(data=st.data(), is_broken=st.booleans())
     def damage_the_disk(self, data, is_broken):
-        disk = self.shelves[-1]
+        disk = self.stores[-1]
         disk.damaged.add(data.draw(st.sampled_from(sorted(disk.keys))))
         disk.is_broken = is_broken
 
@@ -180,16 +180,16 @@ class Machine(RuleBasedStateMachine):
 
     @invariant()
     def bytes_are_exact(self):
-        assert sorted(key for shelf in self.shelves for key in shelf.keys) == sorted(self.resident)
-        for tier, shelf in enumerate(self.shelves):
+        assert sorted(key for store in self.stores for key in store.keys) == sorted(self.resident)
+        for tier, store in enumerate(self.stores):
             nodes = [node for node in self.cache.tree.nodes if node.tier == tier]
-            assert shelf.keys == {key for node in nodes for key in node.keys}
-            assert shelf.num_bytes == len(shelf.keys) * BLOCK_BYTES
+            assert store.keys == {key for node in nodes for key in node.keys}
+            assert store.num_bytes == len(store.keys) * BLOCK_BYTES
 
     @invariant()
     def what_is_in_use_stays_on_the_device(self):
         readers = Counter(block.kv for path, _, _ in self.running for block in path.blocks)
-        assert readers.keys() <= self.shelves[0].keys
+        assert readers.keys() <= self.stores[0].keys
         for key, block in self.cache.tree.blocks.items():
             assert block.node.num_readers == readers[key]
 
@@ -312,5 +312,5 @@ def test_a_duplicate_stays_if_its_twin_is_in_a_slower_tier():
     rig.lent.update(keys_of("A", "abc"))
     rig.cache.note_twins(zip(keys_of("B", "abc"), keys_of("A", "abc"), strict=True))
     rig.ask("C", "n")
-    assert rig.shelves[1].keys >= set(keys_of("A", "abc"))
+    assert rig.stores[1].keys >= set(keys_of("A", "abc"))
     assert rig.held("B") == 4

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from safekv.embedded import engine
 from safekv.embedded.model import CausalModel
 from safekv.embedded.settings import CacheSettings, EmbeddedSettings
-from safekv.embedded.shelves import DiskShelf
+from safekv.embedded.stores import DiskStore
 
 # The client calls text completions deprecated.
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")
@@ -26,7 +26,7 @@ def tiered(serve, tmp_path_factory):
         "disk_folder": tmp_path_factory.mktemp("kv"),
     }
     with serve(cache=cache) as server:
-        server.shelves = server.engine.shared.cache.shelves
+        server.stores = server.engine.shared.cache.stores
         yield server
     assert not any(cache["disk_folder"].iterdir())
 
@@ -49,9 +49,9 @@ def test_greedy_output_is_unchanged_by_a_trip_to_disk(tiered):
     ask(tiered, "two")
     blocks = tiered.engine.shared.cache.tree.blocks.values()
     assert [block.node.tier for block in blocks][:4] == [2, 2, 2, 2]
-    assert [shelf.num_bytes / BLOCK_BYTES for shelf in tiered.shelves] == [1, 1, 6]
+    assert [store.num_bytes / BLOCK_BYTES for store in tiered.stores] == [1, 1, 6]
 
-    folder = tiered.shelves[2].folder
+    folder = tiered.stores[2].folder
     assert stat.S_IMODE(folder.stat().st_mode) == 0o700
     files = [file.stat() for file in folder.iterdir()]
     assert [(stat.S_IMODE(f.st_mode), f.st_size) for f in files] == [(0o600, BLOCK_BYTES)] * 6
@@ -65,7 +65,7 @@ def test_greedy_output_is_unchanged_by_a_trip_to_disk(tiered):
 def test_a_bad_file_is_a_miss_from_its_block_on(tiered, fault):
     _, cold = ask(tiered, fault)
     third, fourth = list(tiered.engine.shared.cache.tree.blocks.values())[-2:]
-    other, file = (tiered.shelves[2].folder / block.kv[0] for block in (third, fourth))
+    other, file = (tiered.stores[2].folder / block.kv[0] for block in (third, fourth))
     raw = file.read_bytes()
     contents = {"flipped": bytes([raw[0] ^ 1]) + raw[1:], "short": raw[:-1]}
     file.write_bytes(contents.get(fault, other.read_bytes()))
@@ -81,7 +81,7 @@ def test_it_sweeps_what_a_killed_engine_left_and_spares_a_running_one(tmp_path):
     (tmp_path / "safekv-kv-dead").mkdir()
     (tmp_path / "safekv-kv-dead" / "0").touch()
     (tmp_path / "other").mkdir()
-    one, two = (DiskShelf(9, 1, tmp_path, bytes, bytes) for _ in range(2))
+    one, two = (DiskStore(9, 1, tmp_path, bytes, bytes) for _ in range(2))
     assert set(tmp_path.iterdir()) == {one.folder, two.folder, tmp_path / "other"}
     assert one.get(one.put(b"x")) == b"x"
     one.close()
@@ -89,12 +89,12 @@ def test_it_sweeps_what_a_killed_engine_left_and_spares_a_running_one(tmp_path):
 
 
 def test_the_disk_tier_is_off_by_default_and_needs_a_usable_folder(tiered, tmp_path):
-    assert len(tiered.engine.model.make_shelves(CacheSettings())) == 1
+    assert len(tiered.engine.model.make_stores(CacheSettings())) == 1
     with pytest.raises(ValidationError, match="needs `disk_folder`"):
         CacheSettings(disk_bytes="1GiB")
     (tmp_path / "file").touch()
     with pytest.raises(ValueError, match="cannot keep KV in"):
-        tiered.engine.model.make_shelves(
+        tiered.engine.model.make_stores(
             CacheSettings(disk_bytes="1GiB", disk_folder=tmp_path / "file")
         )
 
@@ -126,7 +126,7 @@ def test_other_architectures_resume_from_blocks_on_disk(tiered, tmp_path, config
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path)
     tiered.engine.model.tokenizer.save_pretrained(tmp_path)
     model = CausalModel(EmbeddedSettings(model=str(tmp_path), device="cpu", block_size=4))
-    _, disk = model.make_shelves(CacheSettings(disk_bytes="1MiB", disk_folder=tmp_path))
+    _, disk = model.make_stores(CacheSettings(disk_bytes="1MiB", disk_folder=tmp_path))
     token_ids, past = list(range(10)), model.resume([])
     expected = model.forward(token_ids, past)
     blocks = [disk.get(disk.put(model.block_at(past, position))) for position in range(2)]

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from safekv.embedded.sharing import SharedCache
-from safekv.embedded.shelves import Shelf
+from safekv.embedded.stores import BlockStore
 from serving_hooks.blocks import unpack_tokens
 from serving_hooks.hook import Hook
 from serving_hooks.scope import Policy, derive_salt, pseudonym
@@ -136,7 +136,7 @@ def test_a_fault_in_the_hook_fails_no_request(tenants, monkeypatch, caplog, meth
 
 @pytest.mark.parametrize("may_borrow", [True, False])
 def test_a_duplicate_is_reclaimed_only_if_its_owner_may_borrow(tenants, monkeypatch, may_borrow):
-    shared = SharedCache(tenants.hook, [Shelf(max_bytes=9, block_bytes=1)])
+    shared = SharedCache(tenants.hook, [BlockStore(max_bytes=9, block_bytes=1)])
     monkeypatch.setattr(tenants.server.engine, "shared", shared)
     tenants.ask("a")
     tenants.promote(3, barred=frozenset() if may_borrow else frozenset({pseudonym(SECRET, "b")}))

@@ -14,7 +14,7 @@ from typing import Any
 _FOLDER_PREFIX = "safekv-kv-"
 
 
-class Shelf:
+class BlockStore:
     """In memory, where the handle is the KV itself. All blocks have one size."""
 
     def __init__(
@@ -46,7 +46,7 @@ class Shelf:
         """Give back whatever would outlive the process."""
 
 
-class DiskShelf(Shelf):
+class DiskStore(BlockStore):
     """One numbered file for each block, in a folder that lasts as long as the engine.
 
     Checksums stay in memory, so a file swapped for another block's fails like a damaged one.
