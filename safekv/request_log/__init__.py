@@ -1,0 +1,16 @@
+"""Reads request logs, and turns each request into the prompt that an engine would see."""
+
+from safekv.request_log.declared import declared_prefix
+from safekv.request_log.reader import read_log, read_requests
+from safekv.request_log.renderer import Rendered, Renderer
+from safekv.request_log.request import BadRow, Request
+
+__all__ = [
+    "BadRow",
+    "Rendered",
+    "Renderer",
+    "Request",
+    "declared_prefix",
+    "read_log",
+    "read_requests",
+]

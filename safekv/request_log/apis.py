@@ -1,0 +1,246 @@
+"""Converts the body of a request to a `Request`, as vLLM converts each API to a chat.
+
+Each function takes the keys that it reads out of the body. What is left goes to `Request.other`,
+so that no text is lost on the way. A `ValueError` says what is wrong with the body.
+"""
+
+import json
+from typing import Any
+
+from safekv.request_log.request import MEDIA, Json, Request, strings
+from safekv.request_log.rows import key_name
+
+_BILLING_LINE = "x-anthropic-billing-header"  # It changes with each request, so vLLM drops it.
+_TEXT_PARTS = ("text", "input_text", "output_text", "refusal", "thinking")
+_ANTHROPIC_PARTS = ("tool_use", "tool_result", "thinking", "redacted_thinking")
+_MESSAGE_KEYS = ("name", "tool_call_id", "reasoning")
+_OPTIONS = ("add_generation_prompt", "continue_final_message", "documents", "reasoning_effort")
+_NO_TEXT = ("tool_choice", "type", "id", "status", "cache_control", "signature", "index")
+
+
+def convert(body: Json) -> list[Request]:
+    """A completion may hold several prompts."""
+    has_prompt = any(body.get(key) is not None for key in ("text", "prompt"))
+    if body.get("messages") or (body.get("messages") == [] and not has_prompt):
+        messages = _objects(body.pop("messages"), "messages")
+        if not all(isinstance(message.get("role"), str) for message in messages):
+            raise ValueError("each message needs a `role`")
+        api = "anthropic" if _is_anthropic(body, messages) else "chat"
+        chat = _from_anthropic(body, messages) if api == "anthropic" else _from_chat(body, messages)
+    elif has_prompt and not (body.get("input") and isinstance(body.get("text", {}), dict)):
+        prompts = _prompts(body)
+        return [Request(prompt=p, api="completions", other=_with_text(body)) for p in prompts]
+    elif "input" in body or "instructions" in body:
+        api, chat = "responses", _from_responses(body)
+    else:
+        raise ValueError("found no `messages`, `prompt`, `text` or `input`")
+    tools, options = _tools(body), _template_options(body)
+    other = _with_text(body)
+    return [Request(messages=chat, tools=tools, template_options=options, api=api, other=other)]
+
+
+def _with_text(fields: Json) -> Json:
+    return {k: v for k, v in fields.items() if k not in _NO_TEXT and any(strings(v))}
+
+
+def _objects(value: Any, name: str) -> list[Json]:
+    if not isinstance(value, list):
+        raise ValueError(f"`{name}` should be a list")
+    if not all(isinstance(item, dict) for item in value):
+        needs = "message needs a `role`" if name == "messages" else f"of `{name}` is an object"
+        raise ValueError(f"each {needs}")
+    return [{key_name(key): field for key, field in item.items()} for item in value]
+
+
+def _prompts(body: Json) -> list[str | list[int]]:
+    prompt = body.pop("prompt" if body.get("text") is None else "text")
+    prompts = [prompt] if not isinstance(prompt, list) or _is_token_ids(prompt) else prompt
+    if not (prompts and all(isinstance(item, str) or _is_token_ids(item) for item in prompts)):
+        raise ValueError("expected a string or token ids under `prompt` or `text`")
+    return prompts
+
+
+def _is_token_ids(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(type(item) is int for item in value)
+
+
+def _parts(content: Any) -> list[Json]:
+    items = content if isinstance(content, list) else [] if content is None else [content]
+    if not all(isinstance(item, str | dict) for item in items):
+        raise ValueError("a message's content should be text, or a list of parts")
+    return [{"type": "text", "text": item} if isinstance(item, str) else item for item in items]
+
+
+def _texts(content: Any, *, is_system: bool = False) -> list[str]:
+    """A part of an unknown type counts as media: sharing stops there."""
+    texts = []
+    for part in _parts(content):
+        kind = part.get("type", "text")
+        text = part.get(kind if kind in ("refusal", "thinking") else "text")
+        if kind == "tool_reference":
+            text = str(part.get("name") or part.get("tool_name"))
+        elif kind not in _TEXT_PARTS or not isinstance(text, str):
+            text = MEDIA
+        if not (is_system and text.startswith(_BILLING_LINE)):
+            texts.append(text)
+    return texts
+
+
+def _message(role: str, content: list[str], index: int | None, **fields: Any) -> Json:
+    return {"role": role, "content": content, "index": index, **fields}
+
+
+def _tool_call(call_id: Any, name: Any, arguments: Any, body: Json) -> Json:
+    """Templates are given the arguments as an object. vLLM drops any that are not one."""
+    parsed = arguments
+    if isinstance(arguments, str):
+        try:
+            parsed = json.loads(arguments)
+        except ValueError:
+            parsed = None
+    if not isinstance(parsed, dict):
+        _set_aside(body, "tool call arguments", arguments)
+        parsed = {}
+    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": parsed}}
+
+
+def _set_aside(body: Json, name: str, value: Any) -> None:
+    # Keys of the body hold no space, so these names cannot be taken.
+    body.setdefault(name, []).append(value)
+
+
+def _from_chat(body: Json, messages: list[Json]) -> list[Json]:
+    chat = []
+    for index, given in enumerate(messages):
+        role = given.pop("role")
+        content = _texts(given.pop("content", None), is_system=role == "system")
+        message = _message(role, content, index)
+        if given.get("reasoning") is None:
+            given["reasoning"] = given.pop("reasoning_content", None)
+        message |= {k: given.pop(k) for k in _MESSAGE_KEYS if isinstance(given.get(k), str)}
+        for call in _objects(given.pop("tool_calls", None) or [], "tool_calls"):
+            function = call["function"] if isinstance(call.get("function"), dict) else call
+            arguments = function.get("arguments", call.get("custom"))
+            call = _tool_call(call.get("id"), function.get("name"), arguments, body)
+            message.setdefault("tool_calls", []).append(call)
+        _set_aside(body, f"message {index}", _with_text(given))
+        chat.append(message)
+    return chat
+
+
+def _is_anthropic(body: Json, messages: list[Json]) -> bool:
+    tools = body.get("tools")
+    return (
+        "system" in body
+        or (isinstance(tools, list) and any("input_schema" in t for t in _objects(tools, "tools")))
+        or any(
+            p.get("type") in _ANTHROPIC_PARTS for m in messages for p in _parts(m.get("content"))
+        )
+    )
+
+
+def _from_anthropic(body: Json, messages: list[Json]) -> list[Json]:
+    chat = []
+    system = {"role": "system", "content": body.pop("system", None)}
+    for index, given in [(None, system), *enumerate(messages)]:
+        role, content = given.pop("role"), given.pop("content", None)
+        _set_aside(body, f"message {index}", _with_text(given))
+        if role == "system":
+            if text := "".join(_texts(content, is_system=True)):
+                chat.append(_message(role, [text], index))
+            continue
+        message = _message(role, [], index)
+        for part in _parts(content):
+            kind = part.get("type")
+            if kind == "tool_use":
+                call = _tool_call(part.get("id"), part.get("name"), part.get("input"), body)
+                message.setdefault("tool_calls", []).append(call)
+            elif kind == "tool_result":
+                texts = _texts(part.get("content"))
+                text = "\n".join(text for text in texts if text != MEDIA)
+                chat.append(_message("tool", [text], index, tool_call_id=part.get("tool_use_id")))
+                if MEDIA in texts:
+                    chat.append(_message("user", [MEDIA], index))
+            elif kind == "thinking":
+                message["reasoning"] = message.get("reasoning", "") + _texts(part)[0]
+            elif kind != "redacted_thinking":
+                message["content"] += filter(None, _texts(part))
+        if message["content"] or role != "user" or content == "":
+            chat.append(message)
+    if isinstance(config := body.get("output_config"), dict):
+        body["reasoning_effort"] = config.get("effort")
+    if body.pop("thinking", None) == {"type": "disabled"}:
+        body["reasoning_effort"] = "none"
+    return chat
+
+
+def _from_responses(body: Json) -> list[Json]:
+    if body.get("previous_response_id"):
+        raise ValueError("it continues a stored response, whose text is not in the log")
+    instructions, given = body.pop("instructions", None), body.pop("input", None) or []
+    chat = [_message("system", _texts(instructions), None)] if instructions else []
+    items = [{"role": "user", "content": given}] if isinstance(given, str) else given
+    for index, item in enumerate(_objects(items, "input")):
+        kind = item.get("type", "message")
+        if kind in ("function_call_output", "custom_tool_call_output"):
+            texts = _texts(item.pop("output", None))
+            chat.append(_message("tool", texts, index, tool_call_id=item.pop("call_id", None)))
+        elif kind in ("function_call", "custom_tool_call"):
+            arguments = item.pop("arguments", None) or {"input": item.pop("input", "")}
+            call = _tool_call(item.pop("call_id", None), item.pop("name", None), arguments, body)
+            _assistant(chat, index).setdefault("tool_calls", []).append(call)
+        elif kind == "reasoning":
+            parts = item.pop("content", None) or item.pop("summary", None)
+            text = "".join(str(part.get("text", "")) for part in _parts(parts))
+            _assistant(chat, index, without="reasoning")["reasoning"] = text
+            item.pop("encrypted_content", None)
+        elif not isinstance(role := item.pop("role", None), str):
+            chat.append(_message("user", [MEDIA], index))
+        elif role == "assistant":
+            texts = _texts(item.pop("content", None))
+            _assistant(chat, index, without="content").update(content=texts, index=index)
+        else:
+            chat.append(_message(role, _texts(item.pop("content", None)), index))
+        _set_aside(body, f"message {index}", _with_text(item))
+    if isinstance(reasoning := body.pop("reasoning", None), dict):
+        body["reasoning_effort"] = reasoning.get("effort")
+    return chat
+
+
+def _assistant(chat: list[Json], index: int, without: str = "") -> Json:
+    """One turn of the assistant is spread over several items: reasoning, text and calls."""
+    if not chat or chat[-1]["role"] != "assistant" or chat[-1].get(without):
+        chat.append(_message("assistant", [], index))
+    return chat[-1]
+
+
+def _tools(body: Json) -> list[Json] | None:
+    """vLLM rebuilds each tool with its keys in this order, and templates print them so."""
+    if (given := body.pop("tools", None)) is None:
+        return None
+    tools = []
+    for tool in _objects(given, "tools"):
+        inner = tool.pop("function", None)
+        fields = tool | inner if isinstance(inner, dict) else tool
+        function = {
+            "name": fields.pop("name", None),
+            "description": fields.pop("description", None),
+            "parameters": fields.pop("parameters", None) or fields.pop("input_schema", None),
+        }
+        function |= {k: fields[k] for k in ("strict", "defer_loading") if fields.get(k) is not None}
+        _set_aside(body, "other tool fields", _with_text(fields))
+        if function["name"] is None:
+            _set_aside(body, "other tool fields", function)
+        else:
+            tools.append({"type": "function", "function": function})
+    return tools
+
+
+def _template_options(body: Json) -> Json:
+    options = body.pop("chat_template_kwargs", None) or {}
+    if not isinstance(options, dict):
+        raise ValueError("`chat_template_kwargs` should be an object")
+    options |= {key: body.pop(key) for key in _OPTIONS if body.get(key) is not None}
+    if "reasoning_effort" in options:
+        options.setdefault("enable_thinking", options["reasoning_effort"] != "none")
+    return options
