@@ -14,8 +14,8 @@ from detector.evidence.chain import Head
 from detector.evidence.reader import Reader, Record
 from safekv.commands.options import add_config, add_json
 from safekv.errors import UserError
-from safekv.gateway.key_file import read_keys
-from safekv.gateway.settings import GatewaySettings, Tenant, is_name
+from safekv.gateway.names import clean_name
+from safekv.gateway.tenants import Tenants
 from safekv.settings import Settings, load_settings
 
 _MAX_FAULTS_SHOWN = 20
@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(metavar="ACTION", required=True)
     verify = actions.add_parser("verify", help="find edited, removed and reordered records")
     report = actions.add_parser("report", help="show who borrowed from a tenant, and when")
-    report.add_argument("tenant")
+    report.add_argument("tenant", help="the lender")
     for flag in ("--since", "--until"):
         report.add_argument(flag, type=_moment, metavar="TIME", help="ISO 8601; UTC unless it says")
     for subparser, action in ((verify, _verify), (report, _report)):
@@ -70,10 +70,8 @@ def _verify(reader: Reader, _: Settings, arguments: argparse.Namespace) -> None:
 
 
 def _report(reader: Reader, settings: Settings, arguments: argparse.Namespace) -> None:
-    if not is_name(arguments.tenant):
-        raise UserError("this cannot be a tenant's name")
-    names = _account_names(settings.gateway)
-    lender = settings.gateway.pseudonym_of(arguments.tenant)
+    names = Tenants.load(settings.gateway).names_by_pseudonym()
+    lender = settings.gateway.pseudonym_of(clean_name(arguments.tenant))
     if lender not in names:
         print(f"{arguments.tenant!r} is not a listed tenant: check its spelling.", file=sys.stderr)
     loans, gaps = [], []
@@ -98,16 +96,6 @@ def _report(reader: Reader, settings: Settings, arguments: argparse.Namespace) -
     else:
         _print_borrowers(arguments.tenant, loans)
         _print_gaps(gaps)
-
-
-def _account_names(gateway: GatewaySettings) -> dict[str, str]:
-    """By pseudonym. A tenant that only tokens or a proxy name keeps its pseudonym."""
-    records = read_keys(gateway.keys_file) if gateway.keys_file else []
-    tenants = [*(Tenant(name=record.tenant) for record in records), *gateway.tenants]
-    return {
-        gateway.pseudonym_of(tenant.name): tenant.account if tenant.group else tenant.name
-        for tenant in tenants
-    }
 
 
 def _print_borrowers(tenant: str, loans: list[dict[str, Any]]) -> None:

@@ -15,6 +15,7 @@ from detector.web import cancel_on_signals, listen, serving
 from safekv.commands.options import add_config, add_ready_file, port_number
 from safekv.errors import UserError
 from safekv.gateway.app import create_app
+from safekv.gateway.tenants import Tenants, too_few_voters
 from safekv.ready_file import ready_file
 from safekv.settings import load_settings
 
@@ -32,14 +33,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    settings = load_settings(arguments.config).gateway
+    whole = load_settings(arguments.config)
+    settings = whole.gateway
     port = settings.port if arguments.port is None else arguments.port
     try:
         app = create_app(settings)
+        num_voters = Tenants.load(settings).count_voters()
         listener = listen(arguments.host or settings.host, port, "gateway")
     except (ValueError, OSError) as error:
         raise UserError(error) from None
     configure_logging()
+    if advice := too_few_voters(num_voters, whole.detector.min_tenants):
+        logger.warning(advice)
     allow_many_connections()
     with ready_file(arguments.ready_file) as on_ready, contextlib.suppress(asyncio.CancelledError):
         asyncio.run(_serve(app, listener, on_ready))

@@ -19,6 +19,7 @@ from safekv.gateway.refusal import Refusal
 from safekv.gateway.relay import Relay
 from safekv.gateway.routes import ROUTES, Route
 from safekv.gateway.settings import GatewaySettings, Limits, Tenant
+from serving_hooks.scope import Policy
 
 DROPPED_HEADER = "X-SafeKV-Dropped"
 _BODY_SECONDS = 60
@@ -58,7 +59,7 @@ class _Gateway:
         self.identities = Identities(settings)
         self._limiter = Limiter(settings)
         self._settings = settings
-        self._salts: dict[tuple[str, str], str] = {}
+        self._salts: dict[tuple[str, Policy | None, str], str] = {}
 
     async def handle(self, route: Route, request: web.Request) -> web.StreamResponse:
         try:
@@ -74,10 +75,11 @@ class _Gateway:
 
     def _salt_of(self, tenant: Tenant, user: str) -> str:
         """Remembered, because deriving it costs as much as all else that the gateway adds."""
-        if (salt := self._salts.get((tenant.name, user))) is None:
+        if (salt := self._salts.get((tenant.name, tenant.policy, user))) is None:
             if len(self._salts) >= _MAX_SALTS:
                 self._salts.clear()
-            salt = self._salts[tenant.name, user] = self._settings.salt_of(tenant, user)
+            salt = self._settings.salt_of(tenant, user)
+            self._salts[tenant.name, tenant.policy, user] = salt
         return salt
 
     async def _forward(

@@ -8,16 +8,11 @@ from pathlib import Path
 
 from aiohttp import web
 
-from safekv.gateway.key_file import read_keys
 from safekv.gateway.keys import hash_key
+from safekv.gateway.names import MAX_NAME_LENGTH, is_name
 from safekv.gateway.refusal import Refusal, unauthorized
-from safekv.gateway.settings import (
-    MAX_NAME_LENGTH,
-    GatewaySettings,
-    ProxySettings,
-    Tenant,
-    is_name,
-)
+from safekv.gateway.settings import GatewaySettings, ProxySettings, Tenant
+from safekv.gateway.tenants import Tenants
 from safekv.gateway.tokens import TokenVerifier
 
 logger = logging.getLogger(__name__)
@@ -30,18 +25,17 @@ RELOAD_SECONDS = 1.0
 class Identities:
     def __init__(self, settings: GatewaySettings) -> None:
         self._settings = settings
-        self._listed = {tenant.name: tenant for tenant in settings.tenants}
         self._tokens = TokenVerifier(settings.jwt) if settings.jwt else None
         if settings.keys_file and not settings.keys_file.exists():
             raise ValueError(f"{settings.keys_file} does not exist: run `safekv keys add TENANT`")
-        self._owners = self._read_owners()
+        self._tenants = Tenants.load(settings)
 
     async def identify(self, request: web.Request) -> tuple[Tenant, str]:
         """The tenant, and the end user within it or an empty string."""
         user = ""
         if (proxy := self._settings.proxy) and PROXY_SECRET_HEADER in request.headers:
             tenant = self._tenant(_named_by(proxy, request))
-        elif owner := self._owners.get(hash_key(credential := _credential(request))):
+        elif owner := self._tenants.by_key_hash.get(hash_key(credential := _credential(request))):
             tenant = owner
         elif self._tokens and credential.count(".") == 2:
             name, user = await self._tokens.verify(credential)
@@ -68,14 +62,16 @@ class Identities:
         await asyncio.gather(*tasks, return_exceptions=True)
 
     def _tenant(self, name: str) -> Tenant:
-        return self._listed.get(name) or Tenant(name=name)
-
-    def _read_owners(self) -> dict[str, Tenant]:
-        records = read_keys(self._settings.keys_file) if self._settings.keys_file else []
-        owners = {record.hash: self._tenant(record.tenant) for record in records}
-        return owners | {
-            key: tenant for tenant in self._listed.values() for key in tenant.key_hashes
-        }
+        # Trimming it could give one tenant of an identity provider the cache of another.
+        if name != name.strip():
+            raise unauthorized("The tenant's name starts or ends with a space.")
+        try:
+            return self._tenants.named(name)
+        except ValueError:
+            raise unauthorized(
+                "The tenant's name differs from a configured one only in case or spacing."
+                " The operator must list this spelling too."
+            ) from None
 
     async def _follow(self, path: Path) -> None:
         seen: object = "nothing yet"
@@ -85,7 +81,10 @@ class Identities:
                 continue
             seen = version
             try:
-                self._owners = await asyncio.to_thread(self._read_owners)
+                if version is None:
+                    self._tenants = self._tenants.without_file_keys()
+                else:
+                    self._tenants = await asyncio.to_thread(Tenants.load, self._settings)
             except ValueError as error:
                 logger.error("The keys stay as they were, because %s", error)
 

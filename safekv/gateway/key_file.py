@@ -1,4 +1,4 @@
-"""The file of key hashes that `safekv keys` writes and each replica reads."""
+"""The file of key hashes and policies that `safekv keys` writes and each replica reads."""
 
 import contextlib
 import fcntl
@@ -6,62 +6,82 @@ import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Final, Literal
 
 import msgspec
 
 from safekv.gateway.keys import HASH_PATTERN
-from safekv.gateway.settings import is_name
+from safekv.gateway.names import clean_name
+from serving_hooks.scope import Policy
+
+_VERSION: Final = 2
 
 
-class KeyRecord(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class KeyRecord(msgspec.Struct, forbid_unknown_fields=True):
     tenant: str
     hash: Annotated[str, msgspec.Meta(pattern=rf"^{HASH_PATTERN}\Z")]
     created: str = ""
 
     def __post_init__(self) -> None:
-        if not is_name(self.tenant):
-            raise ValueError("a tenant's name has 1 to 256 printable characters")
+        self.tenant = clean_name(self.tenant)
 
     @property
     def id(self) -> str:
         return self.hash.removeprefix("sha256:")[:12]
 
 
-class _File(msgspec.Struct, forbid_unknown_fields=True):
-    version: Literal[1]
+class KeyFile(msgspec.Struct, forbid_unknown_fields=True):
+    version: Literal[1, 2]
     keys: list[KeyRecord]
+    policies: dict[str, Policy] = {}
+    """By tenant, since version 2. A policy outlasts the tenant's keys."""
+
+    def __post_init__(self) -> None:
+        if len({record.hash for record in self.keys}) < len(self.keys):
+            raise ValueError("one key is listed twice")
+        policies = {clean_name(tenant): policy for tenant, policy in self.policies.items()}
+        if len(policies) < len(self.policies):
+            raise ValueError("one tenant has two policies")
+        self.policies = policies
 
 
-def read_keys(path: Path) -> list[KeyRecord]:
+def read_keys(path: Path | None) -> KeyFile:
     """A missing file has no keys. Any other fault is a ValueError."""
+    if path is None:
+        return KeyFile(_VERSION, [])
     try:
         # Unlike msgspec, `json` takes a BOM and UTF-16.
-        records = msgspec.convert(json.loads(path.read_bytes()), _File, strict=False).keys
+        content = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
+        return msgspec.convert(content, KeyFile, strict=False)
     except FileNotFoundError:
-        return []
+        return KeyFile(_VERSION, [])
     except OSError as error:
         raise ValueError(f"{path}: {error.strerror}") from None
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
         raise ValueError(f"{path}: not a file of keys: {error}") from None
-    if len({record.hash for record in records}) < len(records):
-        raise ValueError(f"{path}: one key is listed twice")
-    return records
 
 
 @contextlib.contextmanager
-def editing_keys(path: Path) -> Iterator[list[KeyRecord]]:
-    """Change the list. Editors take turns, and a reader sees the old file or the new one."""
+def editing_keys(path: Path) -> Iterator[KeyFile]:
+    """Editors take turns, and a reader sees the old file or the new one."""
     path = path.resolve()
     folder = os.open(path.parent, os.O_RDONLY)
     try:
         fcntl.flock(folder, fcntl.LOCK_EX)
-        records = read_keys(path)
-        yield records
-        _replace(path, msgspec.json.format(msgspec.json.encode(_File(1, records))) + b"\n")
+        file = read_keys(path)
+        yield file
+        file.version = _VERSION
+        _replace(path, msgspec.json.format(msgspec.json.encode(file)) + b"\n")
         os.fsync(folder)
     finally:
         os.close(folder)
+
+
+def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    """Of two policies for one tenant, `json` would quietly keep the second."""
+    if len(members := dict(pairs)) < len(pairs):
+        raise ValueError("an object has the same name twice")
+    return members
 
 
 def _replace(path: Path, content: bytes) -> None:

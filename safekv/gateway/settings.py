@@ -9,25 +9,9 @@ from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, SecretStr
 
 from configs.section import RelativePath, Secret, Section, check_secret
 from safekv.gateway.keys import HASH_PATTERN
+from safekv.gateway.names import clean_name, fold
 from safekv.gateway.routes import RouteName
 from serving_hooks.scope import Policy, derive_salt, pseudonym
-
-MAX_NAME_LENGTH = 256
-
-
-def is_name(name: object) -> bool:
-    """Whether this can name a tenant, a group or a user."""
-    if not isinstance(name, str) or len(name) > MAX_NAME_LENGTH:
-        return False
-    # Persian, Indic scripts and emoji are spelled with joiners.
-    visible = name.replace("\u200c", "").replace("\u200d", "")
-    return bool(visible) and visible.isprintable()
-
-
-def _name(name: str) -> str:
-    if not is_name(name):
-        raise ValueError(f"a name has 1 to {MAX_NAME_LENGTH} printable characters")
-    return name
 
 
 def _key_hash(text: str) -> str:
@@ -58,10 +42,10 @@ def check_private_url(url: str) -> str:
 
 
 def _lower(value: object) -> object:
-    return value.lower() if isinstance(value, str) else value
+    return value.strip().lower() if isinstance(value, str) else value
 
 
-Name = Annotated[str, AfterValidator(_name)]
+Name = Annotated[str, AfterValidator(clean_name)]
 PolicyName = Annotated[Policy, BeforeValidator(_lower)]
 Algorithm = Literal[
     "RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"
@@ -148,7 +132,7 @@ class GatewaySettings(Section):
     tenants: tuple[Tenant, ...] = ()
     """A tenant that a key file, a token or a proxy names need not be listed."""
     default_policy: PolicyName = Policy.BORROWS
-    """What a tenant lends and borrows unless it says: `isolated`, `declared` or `detected`."""
+    """For a tenant with no policy of its own: `isolated`, `declared`, `borrows` or `detected`."""
     keys_file: RelativePath | None = None
     """The file that `safekv keys` manages. A change to it needs no restart."""
     jwt: JwtSettings | None = None
@@ -167,10 +151,15 @@ class GatewaySettings(Section):
         names: set[str] = set()
         owners: dict[str, str] = {}
         policies: dict[str, Policy] = {}
+        groups: dict[str, str] = {}
         for tenant in self.tenants:
             if tenant.name in names:
                 raise ValueError(f"tenant {tenant.name!r} is listed twice")
             names.add(tenant.name)
+            if (group := tenant.group) and groups.setdefault(fold(group), group) != group:
+                raise ValueError(
+                    f"groups {groups[fold(group)]!a} and {group!a} are spelled almost alike"
+                )
             policy = tenant.policy or self.default_policy
             if policies.setdefault(tenant.account, policy) is not policy:
                 raise ValueError(f"the tenants of group {tenant.group!r} differ in policy")
@@ -187,8 +176,8 @@ class GatewaySettings(Section):
 
     def pseudonym_of(self, tenant_name: str) -> str:
         """The name under which the detector and the audit log know this tenant's account."""
-        listed = (tenant for tenant in self.tenants if tenant.name == tenant_name)
-        tenant = next(listed, None) or Tenant(name=tenant_name)
+        unlisted = Tenant(name=tenant_name)
+        tenant = next((one for one in self.tenants if one.name == unlisted.name), unlisted)
         return pseudonym(_bytes(self.pseudonym_secret or self.salt_secret), tenant.account)
 
     def salt_of(self, tenant: Tenant, user: str = "") -> str:

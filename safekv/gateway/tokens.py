@@ -10,8 +10,9 @@ import aiohttp
 import jwt
 import msgspec
 
+from safekv.gateway.names import is_name
 from safekv.gateway.refusal import Refusal, unauthorized
-from safekv.gateway.settings import JwtSettings, check_private_url, is_name
+from safekv.gateway.settings import JwtSettings, check_private_url
 
 logger = logging.getLogger(__name__)
 

@@ -24,6 +24,7 @@ async def replica(engine, tmp_path):
     process = await asyncio.create_subprocess_exec(
         sys.executable, *words, stderr=asyncio.subprocess.PIPE
     )
+    process.advice = json.loads(await process.stderr.readline())["message"]
     process.url = json.loads(await process.stderr.readline())["url"]
     yield process
     if process.returncode is None:
@@ -77,6 +78,11 @@ async def test_sigterm_lets_a_stream_end(replica, engine, http):
         may_end.set()
         assert await reply.read() == b"the end"
     assert (await replica.wait(), await replica.stderr.read()) == (0, b"")
+
+
+def test_it_says_at_its_start_that_too_few_tenants_vote(replica):
+    assert "needs 3 voting accounts, and the gateway has 0" in replica.advice
+    assert "--policy detected" in replica.advice
 
 
 def test_without_settings_it_says_what_is_missing(capsys):
