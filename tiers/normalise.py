@@ -1,7 +1,7 @@
 """Rewrites text to one plain spelling, and maps offsets back to the original.
 
-A card number is the same number in full-width digits, with zero-width spaces inside it, or behind
-JSON escapes. Rules are written for the plain spelling alone.
+A card number is the same number in full-width digits, with zero-width spaces or a terminal's
+colour codes inside it, or behind JSON escapes. Rules are written for the plain spelling alone.
 """
 
 import html
@@ -24,7 +24,9 @@ _SHORT_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", '"': '"', "/": "/"}
 # A run of backslashes stands for one: tool arguments are often encoded twice.
 _UNUSUAL = re.compile(
     r"""
-      \\{1,8} (?: u[dD][89abAB][0-9a-fA-F]{2} \\{1,8} u[dD][c-fC-F][0-9a-fA-F]{2}
+      (?P<colour> (?: \x1b | \\{1,8} (?: u001[bB] | x1[bB] | 033 | e ) )
+                  (?: \[ [0-9;]{0,24} [mK] | \(B ) )
+    | \\{1,8} (?: u[dD][89abAB][0-9a-fA-F]{2} \\{1,8} u[dD][c-fC-F][0-9a-fA-F]{2}
                 | u[0-9a-fA-F]{4} | [nrt"/] )
     | % (?: 40 | 2[0BbFf] | 3[AaDd] )
     | & (?: \#\d{2,6} | \#[xX][0-9a-fA-F]{2,5} | commat | nbsp | quot | amp | lt | gt ) ;
@@ -33,7 +35,7 @@ _UNUSUAL = re.compile(
     """,
     re.VERBOSE,
 )
-_ESCAPE_MARK = re.compile(r"[\\%&]")
+_ESCAPE_MARK = re.compile(r"[\\%&\x1b]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +66,7 @@ def normalise(text: str) -> PlainText:
 
     def rewrite(match: re.Match[str]) -> str:
         nonlocal growth
-        plain = _plain_spelling(match[0])
+        plain = "" if match["colour"] else _plain_spelling(match[0])
         if len(plain) != len(match[0]):
             start = match.start() + growth
             edits.append((start, start + len(plain), *match.span()))

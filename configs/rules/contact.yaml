@@ -2,9 +2,9 @@
 version: 1
 rules:
   - id: email
-    pattern: '(?<![a-z0-9À-ɏ_.+-])[a-z0-9À-ɏ_.+-]+@(?![123]x\.)[a-z0-9À-ɏ-]+(?:\.[a-z0-9-]+)*\.[a-z]{2,}'
+    pattern: '(?<![a-z0-9À-ɏ_.+-])(?!(?<=\$)(?-i:[A-Z_]+)@)[a-z0-9À-ɏ_.+-]+@(?![123]x\.)[a-z0-9À-ɏ-]+(?:\.[a-z0-9-]+)*\.[a-z]{2,}'
     hits: ['mail ada.v+x@example.org', '邮箱是li@post.example.cn。']
-    misses: ['icon@2x.png', 'lodash@4.17.21', 'ssh root@localhost']
+    misses: ['icon@2x.png', 'lodash@4.17.21', 'ssh root@localhost', 'https://ci:$TOKEN@git.example.org']
   - id: email_spelled_out
     pattern: '(?<![a-z0-9_.-])[a-z0-9_.-]+ ?[\[(]at[\])] ?[a-z0-9-]+(?:\.| ?[\[(]dot[\])] ?)[a-z]{2,}'
     hits: ['ada [at] example [dot] org', 'ada(at)example.org']
@@ -30,7 +30,22 @@ rules:
     pattern: '(?:(?<![a-z])(?:t[eé]l(?:[eé](?:phone|fono?))?|phone|mobile?|cell|fax|handy|m[oó]vil|portable|cellulare|whatsapp)|电话|手机)(?:[ _]?(?:number|nummer|no|号码?))?(?: is|是)?["'' .:=#]{1,5}(?P<value>\+?\(?[0-9](?:[ .()/-]{0,2}[0-9]){6,14})'
     hits: ['Tel. 912 345 678', '"phone_number": "5550100123"']
     misses: ['phone: 2 left', 'hotel 1234567']
+  - id: home_folder
+    pattern: "(?:(?<![0-9a-z}>_.-])(?-i:/home/|/Users/)|[a-z]:[\\\\/]{1,4}Users[\\\\/]{1,4})\
+      (?!(?:(?:my|your|some|the|test|dev|app|ec2)?[_-]?(?:user)?[_-]?(?:name)?[0-9]?|you|me|someone|example|foo|x+|path|to\
+      |shared|public|default|guest|admin|administrator|root|ubuntu|debian|pi|runner|node|vscode|codespace|jovyan|vagrant\
+      |linuxbrew|git|jenkins|deploy|developer|docker|www|site|projects?|work|workspace|sandbox|agent|assistant|claude)(?![0-9a-z_-]|\\.[a-z]))\
+      (?P<value>[a-zÀ-ɏ][0-9a-zÀ-ɏ_.-]+)"
+    hits: ['cd /home/mlindqvist/src', 'C:\Users\Ottilie\Desktop', 'file:///Users/ada.v']
+    misses: ['/home/user/app', '/Users/your-name/x', '/Users/<name>', '/home/$USER', 'https://shop.example/home/offers', 'GET /users/search']
 allow:
+  - id: role_email
+    pattern: "(?<![a-z0-9À-ɏ_.+-])(?:no[_-]?reply|do[_-]?not[_-]?reply|notifications?|(?:[a-z0-9]{1,20}[_-])?bot\
+      |(?:[0-9]{1,12}\\+)?[a-z0-9-]{1,30}\\[bot\\]|(?:customer|tech|it)?[._-]?(?:support|service|care)|help(?:desk)?\
+      |sales|billing|returns|security|privacy|abuse|legal|press|feedback)\
+      @(?!(?:gmail|outlook|hotmail|yahoo|icloud|proton|gmx|qq)\\.)[a-z0-9-]{1,30}(?:\\.[a-z0-9-]{1,30}){0,2}\\.[a-z]{2,12}(?![a-z0-9-]|\\.[a-z])"
+    hits: ['no-reply@shop.example', 'Support@shop.example.', '4211+tidy[bot]@users.noreply.github.com']
+    misses: ['talbot@shop.example', 'ada.support@shop.example', '4211+ada@users.noreply.github.com', 'care@gmail.com']
   - id: placeholder_email
     pattern: '(?<![a-z0-9_.+-])(?:(?:user(?:name)?[0-9]?|name|e?mail|you|your[._-]?(?:name|email)|someone|test|example|foo|me|sender|recipient|first\.last)@(?:example|domain|email|company|host|test|bar)\.(?:com|org|net)|git@(?:github\.com|gitlab\.com|bitbucket\.org))(?![a-z0-9-]|\.[a-z])'
     hits: ['user@example.com', 'git@github.com:org/repo']

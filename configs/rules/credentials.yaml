@@ -47,10 +47,28 @@ rules:
     hits: ['DB_PASSWORD=marrow-58-kite', 'mein Passwort ist Tundra7!', '密码是tundra77']
     misses: ['the password is incorrect', 'password = getpass()', 'password: ${DB_PASS_1}']
   - id: password_in_environment
-    pattern: '(?-i:_(?:PASSWORD|PASSWD|PASS|SECRET))=["'']?(?P<value>[!#-&(-_a-~]{6,})'
+    pattern: '(?-i:(?:PASSWORD|PASSWD|PASSPHRASE|_PASS|_PWD?|_SECRET))=["'']?(?P<value>[!#-&(-_a-~]{6,})'
     check: secret
-    hits: ['SMTP_PASSWORD=marrowtundra']
+    hits: ['SMTP_PASSWORD=marrowtundra', 'LDAP_PW=marrowtundra', 'PGPASSWORD=marrowtundra']
     misses: ['SMTP_PASSWORD=$SECRET', 'SMTP_PASSWORD=your-password']
+  - id: password_in_sql
+    pattern: "(?:identified(?: with [a-z0-9_]{1,40})? (?:by|as)(?: password)? |(?<![a-z_.])password ?\\( ?|set password[^\\n=]{0,60}= ?\
+      |(?:create|alter) (?:user|role|login) [^;]{1,120}?password ?=? ?)N?[\"'](?P<value>[^\"'\\n]{4,})[\"']"
+    check: secret
+    hits: ["CREATE ROLE etl LOGIN PASSWORD 'marrowtundra'", "GRANT ALL ON *.* TO etl IDENTIFIED BY 'marrowtundra'"]
+    misses: ["CREATE USER etl IDENTIFIED BY '<password>'", "ALTER ROLE etl PASSWORD 'password'", "getpassword('Enter it')"]
+  # The header and the first row of a table.
+  - id: password_column
+    pattern: "(?<![^\\n\"'])(?:[a-z0-9_ \"-]{0,30}[,;\\t|]){0,20}[a-z_ \"]{0,12}(?:pass(?:word|wd|wort|phrase)|pwd|kennwort|mot de passe|contraseña)[ \"]{0,20}\
+      (?:[,;\\t|][a-z0-9_ \"-]{0,30}){0,20}\\r?\\n(?:[|: -]{3,400}\\r?\\n)?[^\\n]{1,400}"
+    check: password_column
+    hits: ["host;password;port\ndb;marrowtundra;5432", "| User | Password |\n|---|---|\n| etl | marrowtundra |"]
+    misses: ["host,password\ndb,<password>", "name, password\nare the two fields", "password\nmarrowtundra"]
+  - id: password_hash_labelled
+    pattern: '(?:(?:pass(?:word|wd)?|pwd)[ _-]?(?:digest|hash|checksum|md5|sha[0-9]{0,3})|(?:hashed|encrypted)[ _-]?password)(?: is)?["'' :=>]{1,5}(?P<value>[0-9a-z$:+/=.]{16,})'
+    check: mixed_secret
+    hits: ['password_digest: 3f786850e387550fdab836ed']
+    misses: ['password_hash = bcrypt.generate(text)', 'password_digest: string']
   - id: secret_labelled
     pattern: "(?:secret|token|credentials?|(?:api|access|secret|private|signing|encryption|account|licen[cs]e|master|auth)[ _-]?key\
       |session[ _-]?id|sessid|cookie|schlüssel|jeton|密钥|令牌)\

@@ -25,3 +25,8 @@ rules:
     pattern: '(?<![a-z])(?:my (?:location|position|home)|i am at|i live at|gps)(?: is)?[ :=(]{1,3}(?P<value>-?[0-9]{1,2}\.[0-9]{4,}, ?-?[0-9]{1,3}\.[0-9]{4,})'
     hits: ['my location is 48.85837, 2.29448']
     misses: ['weights 48.85837, 2.29448']
+  # Examples name a city with four decimals or so. Six point at a door.
+  - id: coordinates_precise
+    pattern: '(?<![a-z])(?:lat(?:itude)?|lon(?:gitude)?|lng|coord(?:inate)?s|location|geo)["'' :=(\[]{1,6}(?P<value>-?[0-9]{1,3}\.[0-9]{6,})'
+    hits: ['"lat": 48.858370123', 'coordinates: [-0.127758300, 51.507350900]']
+    misses: ['latitude: 48.8584', 'a loss of 0.123456789']

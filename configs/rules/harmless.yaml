@@ -1,15 +1,51 @@
-# Strings that look random and identify nobody. Tier 2 spares them too.
+# Values that look private and are not. Tier 2 does not flag what these match, so each needs both a
+# narrow shape and a context that no private value of that shape would have.
 version: 1
 allow:
-  - id: long_decimal
-    pattern: '(?<![0-9a-z.+])-?[0-9]{1,3}\.[0-9]{9,20}(?:e-?[0-9]+)?(?![0-9a-z]|\.[0-9])'
-    hits: ['a loss of 0.123456789012.']
-    misses: ['+39.3471234567', '347.1234567']
   - id: alphabet
-    pattern: '(?:0123456789)?(?:abcdefghijklmnopqrstuvwxyz)+(?:0123456789)?(?:\+/|-_)?(?=["''` \n])'
+    pattern: '(?<![0-9a-z])(?:0123456789)?(?:abcdefghijklmnopqrstuvwxyz)+(?:0123456789)?(?:\+/|-_)?(?=["''` \n])'
     hits: ['"abcdefghijklmnopqrstuvwxyz0123456789"']
-    misses: ['"abcdefghijklmnopqrstuvwxyz7Kq2"']
+    misses: ['"abcdefghijklmnopqrstuvwxyz7Kq2"', '"7Kq2abcdefghijklmnopqrstuvwxyz"']
   - id: commit_hash
-    pattern: '(?<![a-z])(?:commit|revision|checksum|digest)[ :/`]{1,3}(?:sha256:)?(?P<value>[0-9a-f]{7,64})(?![0-9a-z])'
+    pattern: "(?<![a-z_-])(?:commit|revision)(?<!(?:pass|pwd|secret|token|key|auth|session)[^\\n]{0,40})\
+      [ :/`]{1,3}(?P<value>(?=[0-9]*[a-f])(?:[0-9a-f]{40}|[0-9a-f]{7,12}))(?![0-9a-z-])"
     hits: ['commit 3f786850e387550fdab836ed7e6dc881de23001b']
-    misses: ['token 3f786850e387550fdab836ed7e6dc881de23001b']
+    misses: ['token 3f786850e387550fdab836ed7e6dc881de23001b', 'key revision: 3f786850e3', 'revision 6175550100']
+  - id: package_digest
+    pattern: "(?:[a-z0-9]@(?=sha256:)|integrity[\"' :=]{1,4}|--hash=|v[0-9][^ \\n]{3,60} (?=h1:)|uses: [a-z0-9_./-]{3,80}@)\
+      (?<!(?:passw|pwd|secret|token)[^\\n]{0,40})\
+      (?P<value>sha256:[0-9a-f]{64}|sha(?:1|256|384|512)-[0-9a-z+/]{27,86}={0,2}|h1:[0-9a-z+/]{43}=|[0-9a-f]{40})(?![0-9a-z])"
+    hits: ['uses: actions/cache@3f786850e387550fdab836ed7e6dc881de23001b', 'integrity="sha1-q7Lm2Rt9Vw4Xy1Zb8Ncq7Lm2Rt9="']
+    misses: ['password_digest: 3f786850e387550fdab836ed7e6dc881de23001b']
+  - id: unix_time
+    pattern: "(?:(?<![a-z])(?:created|updated|modified|expires|timestamp|epoch|time|ts|iat|exp|nbf)|_at|(?-i:[a-z]At))\
+      (?<!(?:birth|born|dob)[^\\n]{0,16})[\"']? ?[:=] ?[\"']?(?P<value>1[2-9][0-9]{8}(?:[0-9]{3}|\\.[0-9]{1,6})?)(?![0-9a-z-])"
+    hits: ['"created_at": 1712345678', 'ts=1712345678.000200']
+    misses: ['call me at: 1712345678', '"time": 13912345678', 'born_at: 1312345678']
+  - id: kubernetes_secret_name
+    pattern: "(?:existing[a-z]{0,20}secret(?:name)?|secret_?(?:name|ref)|(?:pull|credentials|tls|cert)secret\
+      |kubernetes\\.io/[a-z-]{0,30}secret|secret(?:key)?ref:[ \\n]{1,40}name)[\"']?: [\"']?\
+      (?P<value>(?-i:(?:(?:[a-z]{2,14}|[a-z]{1,2}[0-9]{1,2}[a-z]?)[/-]){1,5}(?:[a-z]{2,14}|v?[0-9]{1,4})))(?![^\"', \\r\\n])"
+    hits: ['existingSecret: redis-auth-v3', 'secretName: "shop-tls"']
+    misses: ['existingSecret: q7Lm2Rt9-Vw4Xy1Zb', 'clientSecret: tundra-kite-58']
+  - id: translated_password_label
+    pattern: "password[a-z_]{0,12}[\"']?(?: ?[:=] ?|>|\\nmsgstr )[\"']?\
+      (?P<value>(?-i:Password|Passwort|Kennwort|Mot de passe|Contraseña|Senha|Palavra-passe|Wachtwoord|Hasło|Heslo|Geslo\
+      |Lösenord|Adgangskode|Passord|Salasana|Jelszó|Parol[aăe]|Şifre|Lozinka|Contrasenya|Kata [Ss]andi|Mật khẩu)|密码|密碼):?(?![^\"'<\\r\\n])"
+    hits: ['"password": "Passwort"', 'password_label: Senha']
+    misses: ['password: Passwort1', 'password: "Senha do banco"']
+  - id: example_person
+    pattern: "(?:such as|for example|for instance|e\\.g\\.?|example[\"']?:)[ ,:]{0,3}(?P<value>[\"'`]?\
+      (?:[a-z0-9_.+-]{1,40}@example\\.(?:com|org|net)(?![a-z0-9-]|\\.[a-z])|(?:john|jane) doe(?![a-z])\
+      |(?:\\+?1[ .-]?)?\\(?[0-9]{3}\\)?[ .-]?555[ .-]?01[0-9]{2}(?![0-9]))[\"'`]?)"
+    hits: ["such as 'ada@example.org'", 'e.g. +1 202 555 0143']
+    misses: ['such as ada@wrenpost.net', 'write to ada@example.org', 'e.g. +1 202 555 7143']
+  # Ids alone: a description that speaks of a credential or of a person's papers does not count.
+  - id: schema_example_id
+    pattern: "description[\"']: ?[\"'][^{}]{0,240}?(?<![a-z])(?:ids?|identifier|reference|sku|number)(?![a-z])[^{}]{0,120}?\
+      (?:such as|for example|for instance|e\\.g\\.?)[ ,:]{1,3}\
+      (?<!(?:pass|pwd|secret|token|key|credential|session|social|ssn|tax|phone|licen[cs]e|patient|bank|account|card|(?<![a-z])pin(?![a-z]))[^{}]{0,240})\
+      (?P<value>(?:(?:,? or |,? and |, )?[\"'`]?(?-i:(?:[a-z]{2,12}_){1,3}[0-9]{1,10}|#?[A-Z]{0,4}-?[0-9]{1,10}|[A-Z0-9]{5,8})\
+      (?![0-9a-z_@-]|[ .]?[0-9])[\"'`]?){1,6})"
+    hits: ["\"description\": \"The order id, such as 'QK7P2M' or 'order_88213'.\""]
+    misses: ['"description": "The id of the API key, such as QK7P2M."', '"description": "An id, such as 538-27-1234."', 'My id, such as QK7P2M']

@@ -103,7 +103,7 @@ async def test_a_verdict_does_not_depend_on_the_rest_of_the_batch(cascade):
         "The manager is Margaret Ellison (desk@ellison.net).",
     ],
 )
-async def test_both_tiers_spare_an_allowed_value(cascade, tmp_path, text):
+async def test_both_tiers_pass_an_allowed_value(cascade, tmp_path, text):
     (tmp_path / "own.yaml").write_text(
         "version: 1\nallow: [{id: ours, keywords: [Margaret Ellison, desk@ellison.net]}]"
     )

@@ -91,7 +91,7 @@ def test_a_doubt_across_two_windows_is_reported_once(place):
 
 
 @pytest.mark.parametrize(
-    ("before", "is_spared"),
+    ("before", "is_allowed"),
     [
         (" at ", True),
         (", tel. ", True),
@@ -101,14 +101,16 @@ def test_a_doubt_across_two_windows_is_reported_once(place):
         (" Al ", False),
     ],
 )
-def test_only_connecting_words_are_spared_with_the_value_after_them(monkeypatch, before, is_spared):
+def test_only_connecting_words_are_allowed_with_the_value_after_them(
+    monkeypatch, before, is_allowed
+):
     monkeypatch.setitem(SCORES, before.strip(), 0.9)
     text = f"Ask{before}"
     reading = read(text + "Private Person", allowed=((len(text), len(text) + 14),))
-    assert (reading.private is None) == is_spared
+    assert (reading.private is None) == is_allowed
 
 
-def test_only_what_lies_inside_a_spared_span_is_spared():
+def test_only_what_lies_inside_a_spared_span_is_allowed():
     text = "Private Person and Private Person"
     assert read(text, allowed=((0, 14),)).private.start == 19
     assert read(text, allowed=((0, 7),)).private.start == 0

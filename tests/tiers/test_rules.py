@@ -103,16 +103,97 @@ def test_an_edited_keyword_list_is_a_source_and_changes_the_version(tmp_path):
     assert source_files(RuleSettings(files=paths)) == [paths[0], tmp_path / "words.txt", paths[1]]
 
 
-def test_an_allowed_value_spares_itself_alone_and_a_rule_can_be_disabled(tmp_path):
+def test_an_allowed_value_passes_alone_and_a_rule_can_be_disabled(tmp_path):
     path = tmp_path / "own.yaml"
-    path.write_text("version: 1\ndisable: [us_ssn]\nallow: [{id: a, keywords: [help@shop.net]}]")
+    path.write_text("version: 1\ndisable: [us_ssn]\nallow: [{id: a, keywords: [desk@shop.net]}]")
     rules = RuleSet.load(RuleSettings(files=[path]))
-    assert rules.first_match("Mail Help@shop.net about 538-27-1234.") is None
-    assert rules.first_match("help@shop.net or ada.help@shop.net").start == 17
-    assert rules.first_match("help@shop.net.au").start == 0
-    assert rules.allowed_spans("\u200b help\\u0040shop.net") == ((2, 20),)
+    assert rules.first_match("Mail Desk@shop.net about 538-27-1234.") is None
+    assert rules.first_match("desk@shop.net or ada.desk@shop.net").start == 17
+    assert rules.first_match("desk@shop.net.au").start == 0
+    assert rules.allowed_spans("\u200b desk\\u0040shop.net") == ((2, 20),)
 
 
 def test_a_no_break_space_in_a_pattern_is_a_space(tmp_path):
     rules = load(tmp_path, 'version: 1\nrules:\n- id: own\n  pattern: "badge\\u00a0E[0-9]"')
     assert rules.first_match("my badge E7").start == 3
+
+
+@pytest.mark.parametrize(
+    ("pattern", "message"),
+    [
+        (r'"\bE[0-9]{6}\b"', "control character"),
+        ("|\n    E[0-9]{6}\n    F[0-9]{6}", "line break"),
+        ("‘E[0-9]{6}’", "curly quotes"),
+        ("“E[0-9]{6}”", "curly quotes"),
+        ("r'E[0-9]{6}'", "as in a program"),
+        (r"/E\d{6}/", "as in a program"),
+    ],
+)
+def test_a_pattern_that_could_never_match_as_meant_is_refused(tmp_path, pattern, message):
+    with pytest.raises(FileError, match=f"rules.yaml:4: .*{message}"):
+        load(tmp_path, f"version: 1\nrules:\n- id: a\n  pattern: {pattern}\n")
+
+
+@pytest.mark.parametrize(
+    "block", ["|\n    E[0-9]{6}", ">\n    E[0-9]{6}", "|\n    (?x) E\n    [0-9]{6}"]
+)
+def test_a_pattern_in_a_block_matches_inside_a_line(tmp_path, block):
+    rules = load(tmp_path, f"version: 1\nrules:\n- id: a\n  pattern: {block}\n")
+    assert rules.first_match("ask E204817 now").start == 4
+
+
+KEYWORD_RULE = "version: 1\nrules: [{id: a, keywords_file: words.txt}]"
+
+
+@pytest.mark.parametrize(
+    "layout",
+    ["{},", "{};;", ",{}\t", "- {}", "* [ ] {}", "•\t{}", "1. {}", '"{}",', "“{}”", "- '{}'"],
+)
+def test_keywords_are_read_without_the_marks_of_their_list(tmp_path, layout):
+    (tmp_path / "words.txt").write_text(f'{layout.format("Blue Heron")}\n,,\n"Tarn, Inc"')
+    rules = load(tmp_path, KEYWORD_RULE)
+    assert [rules.first_match(f"at {name} now").start for name in ("Blue Heron", "Tarn, Inc")] == [
+        3,
+        3,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "no keyword"),
+        ("# none yet\n\n,", "no keyword"),
+        ("a\nKite,Heron", ":2: .* several keywords"),
+    ],
+)
+def test_a_keyword_file_that_would_protect_nothing_is_refused(tmp_path, content, message):
+    (tmp_path / "words.txt").write_text(content)
+    with pytest.raises(FileError, match=f"words.txt.*{message}"):
+        load(tmp_path, KEYWORD_RULE)
+
+
+def test_an_empty_list_of_keywords_is_refused(tmp_path):
+    with pytest.raises(FileError, match="lists no keyword"):
+        load(tmp_path, "version: 1\nrules: [{id: a, keywords: []}]")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "password_digest: 9b74c9897bac770ffc029102a200c5de",
+        "The checksum 9b74c9897bac770ffc029102a200c5de opens the vault.",
+        "session revision: 9b74c9897bac",
+        "commit 4111111111111111",
+        "She sleeps at 48.858370123, 2.294481456.",
+        '"description": "The id, such as sk-q7Lm2Rt9Vw4Xy1Zb8Nc"',
+        '"description": "A number, e.g. 4111 1111 1111 1111"',
+    ],
+)
+def test_no_shipped_rule_hides_a_private_value_from_tier_2(rules, text):
+    assert rules.allowed_spans(text) == ()
+
+
+@pytest.mark.parametrize("escape", ["\x1b", "\\u001b", "\\033"])
+def test_colour_codes_do_not_split_a_value(rules, escape):
+    text = "to ^[1;32mada.v^[0m@^[36mwrenpost.net^[0m".replace("^", escape)
+    assert rules.first_match(text).start == text.index("ada.v")

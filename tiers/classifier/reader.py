@@ -90,7 +90,7 @@ class _Reader:
         start = max(0, self.passage.start - MARGIN_CHARS)
         stop = self.passage.stop and self.passage.stop + MARGIN_CHARS
         self.unread = windows(self.passage.text, start, stop)
-        self._spared = [(self._lead_in(start), end) for start, end in self.passage.allowed]
+        self._allowed = [(self._lead_in(start), end) for start, end in self.passage.allowed]
 
     def _lead_in(self, value_start: int) -> int:
         match = _LEAD_IN.match(self.passage.text, 0, value_start)
@@ -98,7 +98,7 @@ class _Reader:
 
     def take(self, piece: _Piece, marks: Sequence[Mark]) -> None:
         window, plain = piece.window, piece.plain
-        for span in _join([mark for mark in marks if not self._is_spared(piece, mark)]):
+        for span in _join([mark for mark in marks if not self._is_allowed(piece, mark)]):
             # A prober must not be able to confirm the first characters of a value.
             head = _HEAD_OF_VALUE.match(plain.text, 0, span.start + 1)
             value_start = min(head.start(), span.start) if head else span.start
@@ -110,11 +110,11 @@ class _Reader:
                 finding = Finding(window.offset + start, window.offset + end, 2, span.label)
                 self._note(finding, span.score)
 
-    def _is_spared(self, piece: _Piece, mark: Mark) -> bool:
+    def _is_allowed(self, piece: _Piece, mark: Mark) -> bool:
         start, end = (piece.window.offset + at for at in piece.plain.original_span(*mark[:2]))
-        position = bisect_right(self._spared, start, key=lambda span: span[0])
+        position = bisect_right(self._allowed, start, key=lambda span: span[0])
         # A token often takes the full stop or the bracket after a value with it.
-        return bool(position) and end <= self._spared[position - 1][1] + (end - start > 1)
+        return bool(position) and end <= self._allowed[position - 1][1] + (end - start > 1)
 
     def _note(self, finding: Finding, score: float) -> None:
         # Two windows can both see a span that lies across their border.

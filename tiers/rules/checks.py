@@ -27,6 +27,7 @@ _PLACEHOLDER = re.compile(
     r"|^(?:pass(?:word)?|secret|token|pwd)$|^[a-z_.]+[(\[]|^(?:process\.env|os|self|config)\.",
     re.IGNORECASE,
 )
+_PASSWORD_HEADER = re.compile("pass|pwd|kennwort|contraseña", re.IGNORECASE)
 
 
 def _leads(value: str) -> list[str]:
@@ -82,6 +83,18 @@ def _mixed(value: str) -> bool:
     return _secret(value) and bool(re.search(r"[0-9]|[a-zA-Z][!@#$%^&*+]+[a-zA-Z]", value))
 
 
+def _password_column(table: str) -> bool:
+    """A header and a row of as many cells, with a secret under the header's word for password."""
+    lines = table.splitlines()
+    header, row = lines[0], lines[-1]
+    separator = max(",;\t|", key=header.count)
+    names, cells = ([cell.strip(' "') for cell in line.split(separator)] for line in (header, row))
+    return len(names) == len(cells) > 1 < len(lines) and any(
+        _PASSWORD_HEADER.search(name) and re.fullmatch(r"\S{5,}", cell) and _secret(cell)
+        for name, cell in zip(names, cells, strict=True)
+    )
+
+
 _BUILT_IN: dict[str, Check] = {
     "card": _card,
     "iban": _iban,
@@ -89,6 +102,7 @@ _BUILT_IN: dict[str, Check] = {
     "ip_address": _ip_address,
     "secret": _secret,
     "mixed_secret": _mixed,
+    "password_column": _password_column,
 }
 
 

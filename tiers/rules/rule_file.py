@@ -21,6 +21,26 @@ MAX_PATTERN_CHARS = 4000
 MAX_REPEAT = 10_000
 """`regex` unrolls the least count of a repeat, so a large one takes all memory to compile."""
 
+_MISTAKES = {
+    r"[\x00-\x08\x0b\x0c\x0e-\x1f\x85\u2028\u2029]": (
+        "holds a control character, as \\b gives between double quotes; use single quotes"
+    ),
+    r"(?s)\A(?!\(\?[a-z]*x).*\n(?![^\[]*\])": (
+        "holds a line break; write \\n between single quotes to match one, "
+        "or start with (?x) to spread the pattern over lines"
+    ),
+    r"\A[‘’“”„«]|[‘’“”»]\Z": "stands in curly quotes; use straight single quotes",
+    r"\A(?:r(['\"]).*\1|`.*`|/.*\\.*/[gim]*|/.*/[gim]+)\Z": (
+        "is wrapped as in a program; put the bare pattern between single quotes"
+    ),
+}
+"""Patterns that compile, and then never match what their author meant."""
+_BULLET = re.compile(r"\A(?:[-*+–—]\s+(?:\[[ xX]\]\s+)?|[•·◦▪‣]\s*|\d{1,6}[.)]\s+)")
+_SEVERAL_KEYWORDS = re.compile(r"[;\t]|,[^ \d]|, .*, ")
+"""One comma and a space are part of a name, as in "Tarn, Inc"."""
+_SEPARATORS = ",;，；、\t \u00a0"
+_QUOTES = "\"'`“”„‘’"
+
 
 class Entry(Section):
     id: Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,64}$")]
@@ -37,6 +57,11 @@ class Entry(Section):
     def _compiles(cls, pattern: str) -> str:
         # Rules see plain spaces only, so a pasted no-break space could never match.
         pattern = re.sub("[\u00a0\u202f]", " ", pattern)
+        # A YAML block ends in a line break, which nobody means as part of the pattern.
+        pattern = pattern.rstrip("\n")
+        for mistake, advice in _MISTAKES.items():
+            if re.search(mistake, pattern):
+                raise ValueError(advice)
         if _unrolled_length(pattern) > MAX_REPEAT:
             raise ValueError(f"its repeats come to more than the limit of {MAX_REPEAT:,}")
         try:
@@ -112,13 +137,33 @@ def _matcher(file: YamlFile, place: KeyPath, entry: Entry) -> Pattern | Keywords
         listed = _read_keywords(entry.keywords_file) if entry.keywords_file else []
     except FileError as error:
         raise file.error((*place, "keywords_file"), str(error)) from None
-    return Keywords.of([*(entry.keywords or ()), *listed])
+    keywords = Keywords.of([*map(_bare, entry.keywords or ()), *listed])
+    if not keywords.lines:
+        raise file.error((*place, "keywords"), "lists no keyword")
+    return keywords
 
 
 def _read_keywords(path: Path) -> list[str]:
-    lines = (line.strip() for line in read_text(path).splitlines())
-    # A spreadsheet quotes a cell that holds a comma.
-    return [line.strip('"') for line in lines if not line.startswith("# ")]
+    words = []
+    for number, line in enumerate(read_text(path).splitlines(), 1):
+        line = line.strip().strip(_SEPARATORS)
+        if line.startswith("# "):
+            continue
+        # A spreadsheet quotes a cell that holds a separator.
+        if _SEVERAL_KEYWORDS.search(re.sub(r'"[^"]*"', "", _BULLET.sub("", line))):
+            raise FileError(
+                f"{path}:{number}: seems to hold several keywords; put one on each line, "
+                "and double quotes around one that holds a comma, semicolon or tab"
+            )
+        words.append(_bare(line))
+    if not any(words):
+        raise FileError(f"{path}: lists no keyword")
+    return words
+
+
+def _bare(keyword: str) -> str:
+    """Without the bullet, the number or the quotes that a list puts around it."""
+    return _BULLET.sub("", keyword.strip(_SEPARATORS)).strip(_QUOTES)
 
 
 def _vet(file: YamlFile, place: KeyPath, entry: Entry, matcher: Pattern | Keywords) -> None:
