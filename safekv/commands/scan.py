@@ -4,75 +4,92 @@ import argparse
 import asyncio
 import json
 import sys
-from collections.abc import Sequence
+from collections import Counter
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console
-from rich.progress import Progress
-
+from safekv.commands.log_options import FILE_HELP, BadRows, add_model, progress_bar
 from safekv.commands.options import add_config, add_json
-from safekv.commands.prompt_file import Prompt, read_prompts
+from safekv.errors import UserError
+from safekv.request_log import Renderer, read_log
+from safekv.request_log.blocks import shared_blocks
+from safekv.request_log.boundary import Boundary, find_boundaries
 from safekv.settings import load_settings
-from tiers.cascade import Cascade, Verdict
+from tiers.cascade import Cascade
 
 BATCH_SIZE = 32
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "file", type=Path, help="text, chat JSON or JSON Lines; - for standard input"
-    )
+    parser.add_argument("file", type=Path, help=FILE_HELP)
+    add_model(parser, required=False)
     add_config(parser)
     add_json(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    prompts = read_prompts(arguments.file)
-    asyncio.run(_scan(Cascade(load_settings(arguments.config).detector), prompts, arguments.json))
-    return 0
-
-
-async def _scan(cascade: Cascade, prompts: Sequence[Prompt], as_json: bool) -> None:
-    console = Console(stderr=True)
-    progress = Progress(
-        console=console,
-        transient=True,
-        redirect_stdout=sys.stdout.isatty(),
-        disable=not console.is_terminal,
-    )
-    total_chars = sum(len(prompt.text) for prompt in prompts)
-    task = progress.add_task("Scanning", total=total_chars)
-    num_whole = num_in_doubt = shared_chars = 0
-    async with cascade:
-        with progress:
-            for first in range(0, len(prompts), BATCH_SIZE):
-                batch = prompts[first : first + BATCH_SIZE]
-                verdicts = await cascade.judge([prompt.text for prompt in batch])
-                for prompt, verdict in zip(batch, verdicts, strict=True):
-                    answer = _answer(prompt, verdict)
-                    print(json.dumps(answer) if as_json else _sentence(answer))
-                    num_whole += answer["private_from"] is None
-                    num_in_doubt += verdict.in_doubt
-                    shared_chars += verdict.finding.start if verdict.finding else len(prompt.text)
-                    progress.advance(task, len(prompt.text))
-    if len(prompts) > 1:
+    bad_rows = BadRows()
+    totals = asyncio.run(_scan(arguments, bad_rows))
+    if not (totals["prompts"] or bad_rows.count):
+        raise UserError(f"{arguments.file} holds no request")
+    if totals["prompts"] > 1:
         print(
-            f"{num_whole:,} of {len(prompts):,} prompts may be shared whole, {num_in_doubt:,} stop "
-            f"at a doubt. {shared_chars / (total_chars or 1):.0%} of the text may be shared.",
+            f"{totals['whole']:,} of {totals['prompts']:,} prompts may be shared whole, "
+            f"{totals['doubts']:,} stop at a doubt. "
+            f"{totals['clear_chars'] / (totals['chars'] or 1):.0%} of the text may be shared.",
             file=sys.stderr,
         )
+    return bad_rows.exit_status()
 
 
-def _answer(prompt: Prompt, verdict: Verdict) -> dict[str, Any]:
-    offset = tier = reason = None
-    if found := verdict.finding:
-        offset, tier, reason = found.start, found.tier, verdict.reason
-    elif prompt.ends_in_media:
-        offset, reason = len(prompt.text), "media"
-    message, offset = (None, None) if offset is None else prompt.locate(offset)
-    answer = {"id": prompt.id, "private_from": offset, "tier": tier, "reason": reason}
-    return answer | {"message": message} if prompt.messages else answer
+async def _scan(arguments: argparse.Namespace, bad_rows: BadRows) -> Counter[str]:
+    settings, totals = load_settings(arguments.config), Counter[str]()
+    renderer = Renderer(arguments.model or settings.engine.model, arguments.chat_template)
+    block_size = arguments.block_size or settings.engine.block_size
+    progress = progress_bar()
+    size = arguments.file.stat().st_size if arguments.file.is_file() else None
+    task = progress.add_task("Scanning", total=size)
+    rows = read_log(arguments.file, on_progress=lambda done: progress.update(task, completed=done))
+    prompts = bad_rows.skip(rows, renderer.render)
+    # A file that cannot be read is refused before the tiers take their time to load.
+    if not (batch := list(islice(prompts, BATCH_SIZE))):
+        return totals
+    async with Cascade(settings.detector) as cascade:
+        with progress:
+            while batch:
+                for boundary in await find_boundaries(cascade, batch):
+                    answer = _answer(boundary)
+                    if arguments.model or arguments.block_size:
+                        blocks = shared_blocks(boundary, renderer, settings.detector, block_size)
+                        answer |= {"tokens": blocks.tokens, "shared_tokens": blocks.shared_tokens}
+                    print(json.dumps(answer) if arguments.json else _sentence(answer))
+                    totals.update(_counts(boundary))
+                batch = list(islice(prompts, BATCH_SIZE))
+    return totals
+
+
+def _counts(boundary: Boundary) -> dict[str, int]:
+    num_chars, offset = len(boundary.prompt.text), boundary.offset
+    return {
+        "prompts": 1,
+        "whole": offset is None,
+        "doubts": boundary.verdict.in_doubt,
+        "chars": num_chars,
+        "clear_chars": num_chars if offset is None or boundary.left_out else offset,
+    }
+
+
+def _answer(boundary: Boundary) -> dict[str, Any]:
+    message, offset = boundary.in_message()
+    found = boundary.verdict.finding
+    answer = {"id": boundary.request.id, "private_from": offset}
+    answer |= {"tier": found and found.tier, "reason": boundary.reason}
+    if boundary.request.is_chat:
+        answer["message"] = message
+    if boundary.left_out:
+        answer["field"] = boundary.left_out.name
+    return answer
 
 
 def _sentence(answer: dict[str, Any]) -> str:
@@ -80,7 +97,9 @@ def _sentence(answer: dict[str, Any]) -> str:
     name = name if name.isprintable() else repr(name)
     if answer["private_from"] is None:
         return f"{name}: shareable"
-    where = "" if answer.get("message") is None else f" of message {answer['message']}"
+    where = f" of {answer['field']!r}" if "field" in answer else ""
+    where += "" if answer.get("message") is None else f" of message {answer['message']}"
+    where += ", which this model's prompt leaves out" if "field" in answer else ""
     tier = f"Tier {answer['tier']}: " if answer["tier"] else ""
     return (
         f"{name}: private from character {answer['private_from']}{where} ({tier}{answer['reason']})"

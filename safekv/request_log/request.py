@@ -1,7 +1,9 @@
 """One request, in the form that all APIs are converted to."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any
 
 from safekv.errors import UserError
@@ -10,6 +12,7 @@ Json = dict[str, Any]
 
 MEDIA = "\ufdd0media\ufdd0"
 """Stands in a message's text for an image, a sound or a file. U+FDD0 is a noncharacter."""
+_LATEST_SECONDS = 10**11
 
 
 class BadRow(UserError):
@@ -43,6 +46,23 @@ class Request:
     @property
     def is_chat(self) -> bool:
         return self.prompt is None
+
+    def seconds(self) -> float | None:
+        """Since 1970. A time without a zone is taken as UTC."""
+        if self.timestamp is None:
+            return None
+        text = str(self.timestamp).strip()
+        if re.fullmatch(r"[0-9]{1,20}(\.[0-9]*)?", text):
+            seconds = float(text)
+            while seconds > _LATEST_SECONDS:  # Milliseconds, or a smaller unit.
+                seconds /= 1000
+            return seconds
+        try:
+            time = datetime.fromisoformat(text.upper().removesuffix(" UTC"))
+        except ValueError:
+            expected = "write it as 2026-03-01T10:00:00Z, or as seconds since 1970"
+            raise BadRow(self.place, f"cannot read the time {text[:40]!r}; {expected}") from None
+        return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
 
 
 def strings(value: Any) -> Iterator[str]:
