@@ -123,10 +123,6 @@ class Coordinator:
         self.tally.note_served(before, hello.counters)
         if has_lost_loans:
             self._record("gap", cause="an engine's counts of loans were lost")
-        if hello.switched_to and not self._was_switched_here:
-            self._chosen_mode = self._chosen_mode.or_stricter(hello.switched_to)
-            self._is_switched = True
-            self._apply_mode()
         if self.engines.vocabulary_of(engine):
             self._renew(engine)
         else:
@@ -155,7 +151,6 @@ class Coordinator:
             hello_sent_at=engine.leased_from,
             lease_seconds=self.settings.lease_seconds if engine.leased_from else 0,
             mode=self.mode,
-            is_switched=self._is_switched and self.mode is self._chosen_mode,
             suspended=self.oversight.safeguard.suspended,
         )
 

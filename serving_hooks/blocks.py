@@ -3,6 +3,7 @@
 import struct
 import sys
 from array import array
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from hashlib import sha256
@@ -25,18 +26,40 @@ class Model(msgspec.Struct, frozen=True):
     vocabulary: Annotated[bytes, msgspec.Meta(max_length=32)]
     """The fingerprint of the tokenizer."""
     block_size: Annotated[int, msgspec.Meta(ge=1, le=65536)]
+    lookahead: Annotated[int, msgspec.Meta(ge=0, le=1024)] = 0
+    """With a drafter, a block's KV also depends on this many tokens after it."""
 
     def root(self, adapter: str) -> Digest:
-        return _root(self.name, self.vocabulary, self.block_size, adapter)
+        return _root(self.name, self.vocabulary, self.block_size, self.lookahead, adapter)
 
-    def digests(self, adapter: str, tokens: bytes) -> Iterator[Digest]:
-        """One for each whole block, made lazily: a lookup stops at the first private one."""
+    def num_blocks(self, tokens: bytes) -> int:
+        return max(0, len(tokens) // BYTES_PER_TOKEN - self.lookahead) // self.block_size
+
+    def num_bytes(self, num_blocks: int) -> int:
+        """The length of the packed tokens on which so many leading blocks depend."""
+        return num_blocks and (num_blocks * self.block_size + self.lookahead) * BYTES_PER_TOKEN
+
+    def digests(self, adapter: str, tokens: bytes, start: int = 0) -> Iterator[Digest]:
+        """One for each whole block from `start` on, made lazily: a lookup stops early."""
         # One running hash of the whole prefix takes a third less time than a new one a block.
         prefix = sha256(self.root(adapter))
         width = self.block_size * BYTES_PER_TOKEN
-        for start in range(0, len(tokens) - width + 1, width):
-            prefix.update(tokens[start : start + width])
+        skipped = self.num_bytes(start + 1) - width
+        prefix.update(memoryview(tokens)[:skipped])
+        for offset in range(skipped, len(tokens) - width + 1, width):
+            prefix.update(tokens[offset : offset + width])
             yield prefix.digest()
+
+    def num_common_blocks(self, one: bytes, other: bytes, start: int = 0) -> int:
+        """How many blocks are alike at the head of two texts that both begin at block `start`."""
+        view, skipped = memoryview(one), self.num_bytes(start)
+
+        def differs(count: int) -> bool:
+            end = self.num_bytes(start + count) - skipped
+            return end > len(one) or not other.startswith(view[:end])
+
+        most = len(one) // (self.block_size * BYTES_PER_TOKEN)
+        return bisect_left(range(1, most + 1), True, key=differs) if differs(most) else most
 
 
 @lru_cache(maxsize=256)

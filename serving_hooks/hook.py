@@ -1,61 +1,33 @@
 """What every engine calls. Start reading here.
 
-The engine keeps its own salted keys and stores under nothing else. It asks `look_up` which keys to
-read, tells `record` what it did, and calls `step` between steps. All three run on the engine's
+The engine keeps its own salted keys and stores under nothing else. It calls `step` between steps,
+asks `look_up` which keys to read, and tells `record` what it did. All three run on the engine's
 thread, do no I/O and never wait.
 """
 
-import logging
 import time
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import count, groupby, takewhile
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import groupby, islice, takewhile
 from operator import itemgetter
 
-from serving_hooks.blocks import BYTES_PER_TOKEN, Digest, Key, Model, pack_tokens
-from serving_hooks.declared import DeclaredPrefixes
-from serving_hooks.index import Entry, VisibilityIndex
+from serving_hooks import wire
+from serving_hooks.blocks import Digest, Key, Model, unpack_tokens
+from serving_hooks.declared import Declarations, DeclaredPrefixes
+from serving_hooks.index import VisibilityIndex
 from serving_hooks.link import Link
-from serving_hooks.mailbox import Mailbox
-from serving_hooks.scope import Policy, Scope
+from serving_hooks.mailbox import Mailbox, Update
+from serving_hooks.outbox import Outbox
+from serving_hooks.prompt import Lookup, Offer, Prompt, Seed
+from serving_hooks.scope import SEED_ACCOUNT, VALIDATOR_ACCOUNT, Policy
 from serving_hooks.settings import HookSettings
-from serving_hooks.templates import read_declared
 from serving_hooks.vocabulary import Tokenizer, UnknownTokenizerError, Vocabulary
-from serving_hooks.wire import MAX_PROMPT_TOKENS, Hello, Loan, Mode, Publish
+from serving_hooks.wire import MAX_PROMPT_TOKENS, Grant, Mode
 
-logger = logging.getLogger(__name__)
+__all__ = ["Hook", "Lookup", "Offer", "Prompt", "Seed", "Update"]
 
-
-@dataclass(slots=True)
-class Prompt:
-    scope: Scope
-    token_ids: Sequence[int] = field(repr=False)
-    """The prompt up to its first image, audio or embedding, and no generated token."""
-    keys: Sequence[Key] = field(repr=False)
-    """The engine's own key for each whole block. Keys past `token_ids` are never lent."""
-    adapter: str = ""
-    is_whole: bool = True
-    """False if `token_ids` stops short of the prompt's end."""
-    may_lend: bool = True
-    """False if generated tokens may be among `token_ids`. The request then only borrows."""
-    _tokens: bytes | None = field(default=None, repr=False)
-
-    @property
-    def tokens(self) -> bytes:
-        if self._tokens is None:
-            self._tokens = pack_tokens(self.token_ids)[: MAX_PROMPT_TOKENS * BYTES_PER_TOKEN]
-        return self._tokens
-
-
-@dataclass(slots=True)
-class Lookup:
-    keys: list[Key] = field(default_factory=list, repr=False)
-    """A resident key for each leading block: the request's own, or else a lent one."""
-    borrowed: list[tuple[int, Digest, str]] = field(default_factory=list)
-    """The position, digest and creator of each block that is lent."""
-    num_shadow_blocks: int = 0
-    """In shadow mode, how long `keys` would have been with borrowing."""
+_MAX_WAITING_SEEDS = 16
 
 
 class Hook:
@@ -63,36 +35,76 @@ class Hook:
         self,
         model: Model,
         settings: HookSettings,
-        declared: Iterable[Sequence[int]] = (),
+        declared: Declarations | Iterable[Sequence[int]] = (),
         clock: Callable[[], float] = time.monotonic,
+        *,
+        vocabulary: Vocabulary | None = None,
+        isolated_because: str = "",
+        needs_seeds: bool = False,
+        rank: int | None = None,
     ) -> None:
-        """A hook with no link, given the tokens of each public prefix. Engines call `start`."""
+        """A hook with no link. Engines call `start`."""
         self.model = model
-        self.mailbox = Mailbox(settings.max_queue_bytes)
-        self.counters = self.mailbox.counters
+        self.isolated_because = isolated_because
+        self.counters: Counter[str] = Counter()
+        self.on_seed: Callable[[], None] = lambda: None
+        """Called on the link's thread, to wake an idle engine."""
         self._settings = settings
         self._clock = clock
+        self._vocabulary = vocabulary
+        self._needs_seeds = needs_seeds
+        self._rank = rank
         self._index = VisibilityIndex(settings.max_indexed_blocks)
-        self._declared = DeclaredPrefixes(model, declared)
+        self._declarations = (
+            declared if isinstance(declared, Declarations) else Declarations(declared)
+        )
+        self._declared = DeclaredPrefixes(model, (one.tokens for one in self._declarations.own))
+        self._seeds: deque[Seed] = deque(maxlen=_MAX_WAITING_SEEDS)
+        self._renewal: wire.Renew | None = None
+        self._is_leased = False
+        self._lease_ends_at = float("-inf")
         self._load = 0.0
-        self._loaded_at = clock()
+        self._started_at = self._loaded_at = 0.0 if rank else clock()
+        outbox = Outbox(model, settings.max_queue_bytes, self.counters, self._is_shared, clock)
+        self.mailbox = Mailbox(outbox, self.counters, settings.max_queue_bytes)
         self._link: Link | None = None
 
     @classmethod
     def start(
-        cls, model_name: str, tokenizer: Tokenizer, block_size: int, settings: HookSettings
+        cls,
+        model_name: str,
+        tokenizer: Tokenizer,
+        block_size: int,
+        settings: HookSettings,
+        *,
+        lookahead: int = 0,
+        isolated_because: str = "",
+        needs_seeds: bool = False,
+        rank: int | None = None,
     ) -> "Hook":
-        """Raises `TemplateError` if the file of declared prefixes is wrong."""
-        declared = read_declared(settings.declared, tokenizer) if settings.declared else []
-        try:
-            vocabulary = Vocabulary.from_tokenizer(tokenizer)
-        except UnknownTokenizerError as error:
-            logger.warning("SafeKV shares only declared prefixes, because %s", error)
-            unlinked = HookSettings(mode=settings.mode)
-            return cls(Model(model_name, b"", block_size), unlinked, declared)
-        hook = cls(Model(model_name, vocabulary.fingerprint, block_size), settings, declared)
-        if settings.detector:
-            hook._link = Link(settings, hook.mailbox, vocabulary, hook.hello)
+        """Raises `TemplateError` if the file of declared prefixes is wrong.
+
+        An isolated hook links too, so that the operator sees why it does not share. Of several
+        ranks, only the first links.
+        """
+        declared, vocabulary = Declarations(), None
+        if not isolated_because:
+            declared = Declarations(path=settings.declared, tokenizer=tokenizer)
+            try:
+                vocabulary = Vocabulary.from_tokenizer(tokenizer)
+            except UnknownTokenizerError as error:
+                isolated_because = f"{error}, so only declared prefixes are shared"
+        hook = cls(
+            Model(model_name, vocabulary.fingerprint if vocabulary else b"", block_size, lookahead),
+            settings,
+            declared,
+            vocabulary=vocabulary,
+            isolated_because=isolated_because,
+            needs_seeds=needs_seeds,
+            rank=rank,
+        )
+        if settings.detector and not rank:
+            hook._link = Link(settings, hook.mailbox, hook.hello, hook.answer)
         return hook
 
     def close(self) -> None:
@@ -101,14 +113,45 @@ class Hook:
 
     @property
     def mode(self) -> Mode:
-        renewal, own = self.mailbox.last_renewal, self._settings.mode
+        renewal, own = self._renewal, self._settings.mode
         return own.or_stricter(renewal.mode) if renewal and renewal.mode is not own else own
+
+    # Between steps
 
     def step(self, load: float = 0.0) -> None:
         """Apply the detector's orders. `load` runs from 0, idle, to 1, all it can serve."""
+        if update := self.poll(load):
+            self.apply(update)
+
+    def poll(self, load: float = 0.0) -> Update | None:
+        """The half of `step` that reads the clock. The first rank hands its result to all."""
         self._load, self._loaded_at = min(max(load, 0.0), 1.0), self._clock()
-        if delivery := self.mailbox.collect():
-            self._index.apply(delivery)
+        update = self.mailbox.collect()
+        if update and update.renewal:
+            self._lease_ends_at = update.renewal.hello_sent_at + update.renewal.lease_seconds
+        if update and update.is_new_epoch and not (update.renewal and update.renewal.lease_seconds):
+            self._lease_ends_at = float("-inf")
+        is_leased = self._loaded_at < self._lease_ends_at
+        if update is None and is_leased == self._is_leased:
+            return None
+        update = update or Update()
+        update.is_leased = is_leased
+        return update
+
+    def apply(self, update: Update) -> None:
+        try:
+            self._apply(update)
+        except BaseException:
+            # What was left unapplied could have been a demote.
+            self._index.clear()
+            self._declared.replace(())
+            raise
+
+    def take_seed(self) -> Seed | None:
+        """The engine runs it like any request, for one token that nobody reads."""
+        return self._seeds.popleft() if self._seeds else None
+
+    # For each request
 
     def look_up(self, prompt: Prompt, is_resident: Callable[[Key], object]) -> Lookup:
         """Changes nothing, so it may be repeated."""
@@ -124,60 +167,55 @@ class Hook:
             return Lookup(found[:num_own], num_shadow_blocks=len(found))
         return lookup
 
+    def offers(self, prompt: Prompt) -> Iterator[Offer]:
+        """For an engine that picks among the copies itself. It must heed shadow mode, too."""
+        for digest, grant, offset in self._open_blocks(prompt):
+            granted = [(copy.keys[offset], copy.creator) for copy in grant.copies]
+            yield Offer(digest, granted + self._other_copies(prompt, digest))
+
     def record(self, prompt: Prompt, lookup: Lookup, num_cached_blocks: int) -> None:
         """Call once for each request, with how many blocks of its lookup the engine used."""
-        scope, block_size = prompt.scope, self.model.block_size
+        scope = prompt.scope
+        if scope.account == SEED_ACCOUNT:
+            digests = takewhile(self._is_shared, self.model.digests(prompt.adapter, prompt.tokens))
+            self._index.add_seeded(zip(digests, prompt.keys, strict=False))
+            self.counters["seed_tokens"] += len(prompt.token_ids)
+        if scope.account in (SEED_ACCOUNT, VALIDATOR_ACCOUNT):
+            return
         borrowed = lookup.borrowed[: bisect_left(lookup.borrowed, (num_cached_blocks,))]
-        self.counters["requests"] += 1
-        self.counters["prompt_tokens"] += len(prompt.token_ids)
-        self.counters["own_tokens"] += (num_cached_blocks - len(borrowed)) * block_size
-        self.counters["borrowed_tokens"] += len(borrowed) * block_size
-        # An engine always computes the last token, so a block that ends the prompt saves nothing.
-        num_shadow_blocks = min(lookup.num_shadow_blocks, (len(prompt.token_ids) - 1) // block_size)
-        self.counters["shadow_tokens"] += max(0, num_shadow_blocks - num_cached_blocks) * block_size
+        self._count(prompt, lookup, num_cached_blocks, len(borrowed))
         if scope.policy is Policy.ISOLATED or self.mode is Mode.OFF:
             return
 
+        if borrowed:
+            self._index.note_loan(prompt.keys[0], list(map(itemgetter(1), borrowed)))
         for lender, blocks in groupby(borrowed, key=itemgetter(2)):
             run = list(blocks)
-            self.mailbox.count_loan(Loan(run[-1][1], len(run), lender, scope.account))
-        if not prompt.may_lend:
-            return
-        borrowed_until = borrowed[-1][0] + 1 if borrowed else 0
-        self._offer_declared(prompt, borrowed_until)
-
-        num_blocks = min(len(prompt.token_ids), MAX_PROMPT_TOKENS) // block_size
-        if scope.policy is Policy.DETECTED and self._settings.detector and num_blocks:
-            self.mailbox.post(
-                Publish(
-                    boot=self.mailbox.boot,
-                    account=scope.account,
-                    adapter=prompt.adapter,
-                    tokens=prompt.tokens,
-                    keys=list(prompt.keys[:num_blocks]),
-                    is_whole=prompt.is_whole and len(prompt.token_ids) <= MAX_PROMPT_TOKENS,
-                    num_cached_blocks=num_cached_blocks,
-                    borrowed_until=borrowed_until,
-                )
-            )
+            self.mailbox.count_loan(wire.Loan(run[-1][1], len(run), lender, scope.account))
+        if prompt.may_lend:
+            borrowed_until = borrowed[-1][0] + 1 if borrowed else 0
+            self._offer_declared(prompt, borrowed_until)
+            if scope.policy is Policy.DETECTED:
+                self._publish(prompt, num_cached_blocks, borrowed_until)
 
     def is_lent(self, digest: Digest, key: Key) -> bool:
         """Whether this copy is on offer now. For an engine's tags and eviction, not for reads."""
         entries = [self._declared.entries.get(digest)]
-        if self._index.is_leased(self._clock()):
+        if self._has_lease():
             entries.append(self._index.entries.get(digest))
         return any(
-            copy.keys[offset] == key
+            self._index.seeded.get(digest) == key
+            or any(copy.keys[offset] == key for copy in grant.copies)
             for grant, offset in filter(None, entries)
-            for copy in grant.copies
         )
 
-    def hello(self) -> Hello:
-        """The one method that the link's thread calls."""
-        now, renewal = self._clock(), self.mailbox.last_renewal
+    # On the link's thread
+
+    def hello(self) -> wire.Hello:
+        now = self._clock()
         # An idle engine does not step, so its last figure would stand for ever.
         is_idle = now - self._loaded_at > 5 * self._settings.heartbeat_seconds
-        return Hello(
+        return wire.Hello(
             boot=self.mailbox.boot,
             epoch=self.mailbox.epoch,
             sent_at=now,
@@ -185,49 +223,117 @@ class Hook:
             model=self.model,
             load=0.0 if is_idle else self._load,
             counters={**self.counters, "indexed_blocks": len(self._index.entries)},
-            switched_to=renewal.mode if renewal and renewal.is_switched else None,
+            uptime=now - self._started_at,
+            isolated_because=self.isolated_because[:1024],
+            needs_seeds=self._needs_seeds,
+            declared_stamp=self._declarations.stamp,
         )
 
-    def _borrow(self, prompt: Prompt, is_resident: Callable[[Key], object], lookup: Lookup) -> None:
-        """Extend a lookup, up to the first block that is not resident or may not be borrowed."""
-        account, found, borrowed = prompt.scope.account, lookup.keys, lookup.borrowed
-        declared, promoted = self._on_offer(prompt.scope)
-        if not (declared or promoted):
+    def answer(self, order: wire.AnyOrder) -> wire.Report | None:
+        """For an order that the mailbox has accepted."""
+        if isinstance(order, wire.Seed):
+            self.on_seed()
+        if isinstance(order, wire.AskPieces) and self._vocabulary:
+            return wire.Pieces(order.boot, list(self._vocabulary.pieces))
+        return self._declarations.answer(order) if isinstance(order, wire.Render) else None
+
+    def _apply(self, update: Update) -> None:
+        index, before = self._index, self._renewal
+        self._renewal, self._is_leased = update.renewal or before, update.is_leased
+        if update.is_new_epoch:
+            index.lapse(list(index.entries))
+        for change in update.changes:
+            if isinstance(change, wire.Promote):
+                index.add(change.grants)
+            elif isinstance(change, wire.Demote):
+                (index.lapse if change.is_lapse else index.remove)(change.digests)
+            elif isinstance(change, wire.Declare):
+                self._declared.replace(change.prefixes)
+            else:
+                token_ids = unpack_tokens(change.tokens)
+                self._seeds.append(Seed([*token_ids, token_ids[0]], change.adapter))
+        if update.renewal and before and update.renewal.revision != before.revision:
+            index.lapsed.clear()
+        if self.mode is Mode.OFF:
+            index.forget_loans()
+        if self.mode is not Mode.LIVE:
+            self._seeds.clear()
+
+    def _has_lease(self) -> bool:
+        # Ranks must agree, so they go by the last update alone.
+        return self._is_leased and (self._rank is not None or self._clock() < self._lease_ends_at)
+
+    def _is_shared(self, digest: Digest) -> bool:
+        return digest in self._index.entries or digest in self._declared.entries
+
+    def _open_blocks(self, prompt: Prompt) -> Iterator[tuple[Digest, Grant, int]]:
+        """Each leading block that this scope may borrow now, with its place in a grant."""
+        scope, index, declared = prompt.scope, self._index, self._declared.entries
+        if scope.policy is Policy.ISOLATED or self.mode is Mode.OFF:
             return
-        num_own = len(found)
+        is_suspended = self._renewal is not None and scope.account in self._renewal.suspended
+        may_borrow = scope.policy is not Policy.DECLARED and not is_suspended
+        if not (declared or (may_borrow and (index.entries or index.lapsed))):
+            return
+        promoted = index.entries if may_borrow and self._has_lease() else {}
         run: list[Digest] = []
         offset = 0
-        digests = self.model.digests(prompt.adapter, prompt.tokens)
-        for position, own_key, digest in zip(count(), prompt.keys, digests):
+        for digest in islice(self.model.digests(prompt.adapter, prompt.tokens), len(prompt.keys)):
             # Reading on within a grant spares a probe of the index, which slows as that grows.
             offset += 1
             if offset >= len(run) or run[offset] != digest:
                 entry = declared.get(digest) or promoted.get(digest)
-                if entry is None or account in entry[0].barred:
-                    return
+                if entry and scope.account not in entry[0].barred:
+                    run = entry[0].digests
+                else:
+                    entry, run = index.entries.get(digest) or index.lapsed.get(digest), []
+                    if not (entry and may_borrow and index.has_borrowed(prompt.keys[0], digest)):
+                        return
                 grant, offset = entry
-                run, copies = grant.digests, grant.copies
-            if position < num_own:
+            yield digest, grant, offset
+
+    def _other_copies(self, prompt: Prompt, digest: Digest) -> list[tuple[Key, str]]:
+        """The seed's, and those that this scope borrowed from before a lapse."""
+        index = self._index
+        copies = [(index.seeded[digest], SEED_ACCOUNT)] if digest in index.seeded else []
+        if digest in index.lapsed and index.has_borrowed(prompt.keys[0], digest):
+            grant, offset = index.lapsed[digest]
+            copies += ((copy.keys[offset], copy.creator) for copy in grant.copies)
+        return copies
+
+    def _borrow(self, prompt: Prompt, is_resident: Callable[[Key], object], lookup: Lookup) -> None:
+        """Extend a lookup, up to the first block that is not resident or may not be borrowed."""
+        found, borrowed = lookup.keys, lookup.borrowed
+        blocks = islice(enumerate(self._open_blocks(prompt)), len(found), None)
+        for position, (digest, grant, offset) in blocks:
+            if is_resident(key := prompt.keys[position]):
+                found.append(key)
                 continue
-            if is_resident(own_key):
-                found.append(own_key)
-                continue
-            for copy in copies:
+            for copy in grant.copies:
                 if is_resident(key := copy.keys[offset]):
-                    found.append(key)
-                    borrowed.append((position, digest, copy.creator))
+                    creator = copy.creator
                     break
             else:
-                return
+                others = (one for one in self._other_copies(prompt, digest) if is_resident(one[0]))
+                if (other := next(others, None)) is None:
+                    return
+                key, creator = other
+            found.append(key)
+            borrowed.append((position, digest, creator))
 
-    def _on_offer(self, scope: Scope) -> tuple[Mapping[Digest, Entry], Mapping[Digest, Entry]]:
-        """The declared and the promoted blocks that are open to this scope now."""
-        if scope.policy is Policy.ISOLATED or self.mode is Mode.OFF:
-            return {}, {}
-        renewal = self.mailbox.last_renewal
-        is_leased = scope.policy is not Policy.DECLARED and self._index.is_leased(self._clock())
-        is_suspended = renewal is not None and scope.account in renewal.suspended
-        return self._declared.entries, self._index.entries if is_leased and not is_suspended else {}
+    def _count(self, prompt: Prompt, lookup: Lookup, num_cached: int, num_borrowed: int) -> None:
+        size, num_tokens, counters = self.model.block_size, len(prompt.token_ids), self.counters
+        own, borrowed = (num_cached - num_borrowed) * size, num_borrowed * size
+        counters["requests"] += 1
+        counters["voter_requests"] += prompt.scope.policy is Policy.DETECTED
+        counters["prompt_tokens"] += num_tokens
+        counters["own_tokens"] += own
+        counters["borrowed_tokens"] += borrowed
+        # An engine always computes the last token, so a block that ends the prompt saves nothing.
+        num_shadow = min(lookup.num_shadow_blocks, (num_tokens - 1) // size)
+        counters["shadow_tokens"] += max(0, num_shadow - num_cached) * size
+        if prompt.scope.account:
+            self.mailbox.count_usage(prompt.scope.account, num_tokens, own, borrowed)
 
     def _offer_declared(self, prompt: Prompt, borrowed_until: int) -> None:
         if not self._declared.entries:
@@ -236,3 +342,19 @@ class Hook:
         declared = list(takewhile(self._declared.entries.__contains__, digests))
         for digest, key in list(zip(declared, prompt.keys, strict=False))[borrowed_until:]:
             self._declared.offer(digest, prompt.scope.account, key)
+
+    def _publish(self, prompt: Prompt, num_cached_blocks: int, borrowed_until: int) -> None:
+        if self.isolated_because or self._rank or not self._settings.detector:
+            return
+        if keys := list(prompt.keys[: self.model.num_blocks(prompt.tokens)]):
+            publish = wire.Publish(
+                boot=self.mailbox.boot,
+                account=prompt.scope.account,
+                adapter=prompt.adapter,
+                tokens=prompt.tokens,
+                keys=keys,
+                is_whole=prompt.is_whole and len(prompt.token_ids) <= MAX_PROMPT_TOKENS,
+                num_cached_blocks=num_cached_blocks,
+                borrowed_until=borrowed_until,
+            )
+            self.mailbox.post(publish)

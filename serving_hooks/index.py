@@ -1,69 +1,89 @@
-"""The visibility index: which blocks may be lent, to whom, and from which copies."""
+"""The visibility index: which promoted blocks may be lent, to whom, and from which copies."""
 
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import islice
+from typing import Any
+from weakref import WeakValueDictionary
 
-from serving_hooks.blocks import Digest
-from serving_hooks.mailbox import Delivery
-from serving_hooks.wire import Grant, Promote
+from serving_hooks.blocks import Digest, Key
+from serving_hooks.wire import Grant
 
 Entry = tuple[Grant, int]
 """A grant, and the block's position in it."""
 
 _GONE = b""
 """Replaces a digest in its grant once the entry is gone, so that a reader can trust the grant."""
+_MAX_BORROWERS = 50_000
+_MAX_LOANS_PER_BORROWER = 4
 
 
 class VisibilityIndex:
-    """One lease covers all of it: orders come without gaps, so a renewal vouches for every entry.
-
-    When it is full the oldest entries go. The detector grants them again when a request misses.
-    """
+    """When it is full the oldest entries go. They are granted again when a voter misses them."""
 
     def __init__(self, max_blocks: int) -> None:
         self.entries: OrderedDict[Digest, Entry] = OrderedDict()
+        self.lapsed: OrderedDict[Digest, Entry] = OrderedDict()
+        """No longer vouched for. Only a scope that has borrowed one of them may still read it."""
+        self.seeded: OrderedDict[Digest, Key] = OrderedDict()
+        """SafeKV's own copies. One is lent only while its block is."""
         self._max_blocks = max_blocks
-        self._lease_ends_at = float("-inf")
+        self._loans: OrderedDict[Key, list[frozenset[Digest]]] = OrderedDict()
+        self._loans_by_end: WeakValueDictionary[Digest, frozenset[Digest]] = WeakValueDictionary()
 
-    def is_leased(self, now: float) -> bool:
-        return now < self._lease_ends_at
-
-    def apply(self, delivery: Delivery) -> None:
-        try:
-            self._apply(delivery)
-        except BaseException:
-            # What was left unapplied could have been a demote.
-            self._forget_all()
-            raise
-
-    def _apply(self, delivery: Delivery) -> None:
-        if delivery.forget_all:
-            self._forget_all()
-        for change in delivery.changes:
-            if isinstance(change, Promote):
-                self._add(change.grants)
-            else:
-                self._remove(change.digests)
-        if renewal := delivery.renewal:
-            self._lease_ends_at = renewal.hello_sent_at + renewal.lease_seconds
-
-    def _forget_all(self) -> None:
-        self._lease_ends_at = float("-inf")
-        self.entries.clear()
-
-    def _add(self, grants: Iterable[Grant]) -> None:
+    def add(self, grants: Iterable[Grant]) -> None:
         entries = self.entries
         for sent in grants:
             grant = Grant(sent.digests.copy(), sent.copies, sent.barred)
             for position, digest in enumerate(sent.digests):
-                if digest in entries:
-                    self._remove([digest])
+                self._pop(digest)
                 entries[digest] = (grant, position)
-            self._remove(list(islice(entries, max(0, len(entries) - self._max_blocks))))
+            for digest in list(islice(entries, max(0, len(entries) - self._max_blocks))):
+                self._pop(digest)
 
-    def _remove(self, digests: Iterable[Digest]) -> None:
+    def remove(self, digests: Iterable[Digest]) -> None:
         for digest in digests:
-            if entry := self.entries.pop(digest, None):
-                grant, position = entry
-                grant.digests[position] = _GONE
+            self._pop(digest)
+            self.lapsed.pop(digest, None)
+
+    def lapse(self, digests: Iterable[Digest]) -> None:
+        for digest in digests:
+            # A grant with no copy yet must not hide the copies that were lent before it.
+            if (entry := self._pop(digest)) and (entry[0].copies or digest not in self.lapsed):
+                self.lapsed[digest] = entry
+        _trim(self.lapsed, self._max_blocks)
+
+    def clear(self) -> None:
+        self.entries.clear()
+        self.lapsed.clear()
+
+    def add_seeded(self, blocks: Iterable[tuple[Digest, Key]]) -> None:
+        for digest, key in blocks:
+            self.seeded[digest] = key
+            self.seeded.move_to_end(digest)
+        _trim(self.seeded, self._max_blocks)
+
+    def note_loan(self, borrower: Key, digests: Sequence[Digest]) -> None:
+        """`borrower` is the scope's own key for its first block."""
+        if (loan := self._loans_by_end.get(digests[-1])) is None or digests[0] not in loan:
+            loan = self._loans_by_end[digests[-1]] = frozenset(digests)
+        others = (other for other in self._loans.pop(borrower, ()) if other is not loan)
+        self._loans[borrower] = [loan, *islice(others, _MAX_LOANS_PER_BORROWER - 1)]
+        _trim(self._loans, _MAX_BORROWERS)
+
+    def has_borrowed(self, borrower: Key, digest: Digest) -> bool:
+        return any(digest in loan for loan in self._loans.get(borrower, ()))
+
+    def forget_loans(self) -> None:
+        self._loans.clear()
+
+    def _pop(self, digest: Digest) -> Entry | None:
+        if entry := self.entries.pop(digest, None):
+            grant, position = entry
+            grant.digests[position] = _GONE
+        return entry
+
+
+def _trim(oldest_first: OrderedDict[bytes, Any], max_size: int) -> None:
+    while len(oldest_first) > max_size:
+        oldest_first.popitem(last=False)

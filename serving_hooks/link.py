@@ -11,7 +11,6 @@ from serving_hooks import wire
 from serving_hooks.link_security import EngineKey
 from serving_hooks.mailbox import Mailbox
 from serving_hooks.settings import HookSettings
-from serving_hooks.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
@@ -25,11 +24,11 @@ class Link:
         self,
         settings: HookSettings,
         mailbox: Mailbox,
-        vocabulary: Vocabulary,
         hello: Callable[[], wire.Hello],
+        answer: Callable[[wire.AnyOrder], wire.Report | None],
     ) -> None:
         self._mailbox = mailbox
-        self._vocabulary = vocabulary
+        self._answer = answer
         self._hello = hello
         self._address = settings.detector
         self._heartbeat_seconds = settings.heartbeat_seconds
@@ -77,8 +76,8 @@ class Link:
         if not self._mailbox.deliver(order, num_bytes):
             if self._mailbox.epoch != epoch:
                 self._next_hello_at = 0.0
-        elif isinstance(order, wire.AskPieces):
-            self._try_to_send(wire.Pieces(order.boot, list(self._vocabulary.pieces)))
+        elif report := self._answer(order):
+            self._try_to_send(report)
         elif isinstance(order, wire.Renew):
             self._heard_at = time.monotonic()
             if not self._is_up:
@@ -97,8 +96,8 @@ class Link:
             )
         if now >= self._next_hello_at and self._try_to_send(self._hello()):
             self._next_hello_at = now + self._heartbeat_seconds
-            if self._can_report() and (loans := self._mailbox.take_loans()):
-                self._try_to_send(wire.Reuse(self._mailbox.boot, loans))
+            if self._can_report() and (reuse := self._mailbox.take_reuse()):
+                self._try_to_send(reuse)
         for _ in range(_MAX_FRAMES_IN_FLIGHT):
             if not (self._can_report() and (publish := self._mailbox.take_publish())):
                 return

@@ -1,60 +1,61 @@
 """The bounded queues between an engine's thread and its link, and the order of what arrives.
 
-Orders are numbered without gaps. On any sign that one is missing, the engine forgets all that it
+Orders are numbered without gaps. On any sign that one is missing, the engine stops trusting what it
 was told and starts a new epoch, because the missing one could have been a demote.
 """
 
 import secrets
 import threading
-from collections import Counter, deque
+from collections import Counter
 from dataclasses import dataclass, field
 
-from serving_hooks.wire import AnyOrder, Demote, Loan, Promote, Publish, Renew
+from msgspec.structs import replace
 
-_BYTES_PER_KEY = 80
-_BYTES_PER_MESSAGE = 512
+from serving_hooks import wire
+from serving_hooks.outbox import Outbox
+from serving_hooks.wire import Loan, Mode, Publish
+
 _MAX_DISTINCT_LOANS = 10_000
+_MAX_ACCOUNTS = 100_000
 
 
 @dataclass(slots=True)
-class Delivery:
+class Update:
     """All that arrived since the engine's last step, to be applied in the order of these fields."""
 
-    forget_all: bool = False
-    changes: list[Promote | Demote] = field(default_factory=list)
-    renewal: Renew | None = None
+    is_new_epoch: bool = False
+    changes: list[wire.Promote | wire.Demote | wire.Declare | wire.Seed] = field(
+        default_factory=list
+    )
+    renewal: wire.Renew | None = None
     """The newest only: an idle engine does not step, and its heartbeats must not pile up."""
+    is_leased: bool = False
     num_bytes: int = 0
 
 
 class Mailbox:
-    """Safe to use from two threads. No method blocks for longer than a list operation."""
+    """Safe to use from two threads."""
 
-    def __init__(self, max_bytes: int) -> None:
+    def __init__(self, outbox: Outbox, counters: Counter[str], max_bytes: int) -> None:
         self.boot = secrets.token_hex(8)
         self.epoch = 0
-        self.counters: Counter[str] = Counter()
-        self.last_renewal: Renew | None = None
-        """Read for the mode, which outlasts leases and epochs, and must reach an idle engine."""
+        self.counters = counters
+        self._outbox = outbox
         self._max_bytes = max_bytes
         self._lock = threading.Lock()
         self._stream: str | None = None
         self._next_sequence = 0
-        self._delivery: Delivery | None = None
-        self._outbox: deque[Publish] = deque()
-        self._outbox_bytes = 0
+        self._update: Update | None = None
+        self._is_off = False
         self._loans: Counter[Loan] = Counter()
+        self._usage: dict[str, tuple[int, int, int]] = {}
 
     # The engine's side
 
     def post(self, publish: Publish) -> None:
-        """When the queue is full the oldest prompts go, and stay private."""
         with self._lock:
-            self._outbox.append(publish)
-            self._outbox_bytes += _size(publish)
-            while self._outbox_bytes > self._max_bytes:
-                self._outbox_bytes -= _size(self._outbox.popleft())
-                self.counters["dropped_prompts"] += 1
+            if not self._is_off:
+                self._outbox.post(publish)
 
     def count_loan(self, loan: Loan) -> None:
         with self._lock:
@@ -63,28 +64,33 @@ class Mailbox:
             else:
                 self.counters["dropped_loans"] += 1
 
-    def collect(self) -> Delivery | None:
+    def count_usage(self, account: str, prompt: int, own: int, borrowed: int) -> None:
         with self._lock:
-            delivery, self._delivery = self._delivery, None
-        return delivery
+            if account in self._usage or len(self._usage) < _MAX_ACCOUNTS:
+                before = self._usage.get(account, (0, 0, 0))
+                self._usage[account] = before[0] + prompt, before[1] + own, before[2] + borrowed
+            else:
+                self.counters["dropped_usage"] += 1
+
+    def collect(self) -> Update | None:
+        with self._lock:
+            update, self._update = self._update, None
+        return update
 
     # The link's side
 
     def take_publish(self) -> Publish | None:
         with self._lock:
-            if not self._outbox:
-                return None
-            self._outbox_bytes -= _size(self._outbox[0])
-            return self._outbox.popleft()
+            return self._outbox.take()
 
-    def take_loans(self) -> list[tuple[Loan, int]]:
+    def take_reuse(self) -> wire.Reuse | None:
         with self._lock:
-            loans, self._loans = self._loans, Counter()
+            loans, usage, self._loans, self._usage = self._loans, self._usage, Counter(), {}
             # The next hello carries this count, from which the detector can tell a lost report.
             self.counters["reuse_reports"] += bool(loans)
-        return list(loans.items())
+        return wire.Reuse(self.boot, list(loans.items()), usage) if loans or usage else None
 
-    def deliver(self, order: AnyOrder, num_bytes: int) -> bool:
+    def deliver(self, order: wire.AnyOrder, num_bytes: int) -> bool:
         """Queue an order for the engine if it is the next one. Returns whether it was."""
         with self._lock:
             is_same_stream = self._stream in (None, order.stream)
@@ -92,28 +98,37 @@ class Mailbox:
             if (order.boot, order.epoch) != (self.boot, self.epoch) or is_repeat:
                 self.counters["stale_orders"] += 1
                 return False
-            delivery = self._delivery or Delivery()
-            is_full = delivery.num_bytes + num_bytes > self._max_bytes
+            update = self._update or Update()
+            is_full = update.num_bytes + num_bytes > self._max_bytes
             if not is_same_stream or order.sequence != self._next_sequence or is_full:
                 self._start_new_epoch()
                 return False
 
             self._stream = order.stream
             self._next_sequence += 1
-            if isinstance(order, Renew):
-                delivery.renewal = self.last_renewal = order
-            elif isinstance(order, Promote | Demote):
-                delivery.changes.append(order)
-                delivery.num_bytes += num_bytes
-            self._delivery = delivery
+            if isinstance(order, wire.Renew):
+                update.renewal = order
+                self._follow(order)
+            elif isinstance(order, wire.AskAgain):
+                self._outbox.send_again(order.id)
+            elif not isinstance(order, wire.AskPieces | wire.Render):
+                update.changes.append(order)
+                update.num_bytes += num_bytes
+            self._update = update
             return True
+
+    def _follow(self, renewal: wire.Renew) -> None:
+        self._is_off = renewal.mode is Mode.OFF
+        if self._is_off:
+            self._outbox.clear()
+        self._outbox.note_detector(renewal.detector)
 
     def _start_new_epoch(self) -> None:
         self.epoch += 1
         self._stream = None
         self._next_sequence = 0
-        self._delivery = Delivery(forget_all=True)
-
-
-def _size(publish: Publish) -> int:
-    return len(publish.tokens) + len(publish.keys) * _BYTES_PER_KEY + _BYTES_PER_MESSAGE
+        # The mode and the declared prefixes need no lease, so the last word on them holds.
+        old = self._update or Update()
+        declared = [change for change in old.changes if isinstance(change, wire.Declare)]
+        renewal = old.renewal and replace(old.renewal, lease_seconds=0)
+        self._update = Update(is_new_epoch=True, changes=[*declared[-1:]], renewal=renewal)

@@ -11,6 +11,10 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 MIN_SECRET_BYTES = 16
+SEED_ACCOUNT, VALIDATOR_ACCOUNT = "0" * 32, "1" * 32
+"""The accounts of SafeKV's own requests, which do not count as tenants' traffic."""
+SEED_SALT = f"skv1-isolated-{SEED_ACCOUNT}-{SEED_ACCOUNT}"
+"""No secret, as only promoted text is stored under it."""
 
 
 class Policy(StrEnum):
@@ -50,6 +54,11 @@ def derive_salt(
     """
     scope = _keyed_name(secret, "scope", policy, account, user)
     return f"skv1-{policy}-{pseudonym(secret, account)}-{scope}"
+
+
+def validator_salt(secret: bytes, account: str) -> str:
+    """For Tier 3's questions, which are cached apart for each account that they are about."""
+    return f"skv1-{Policy.ISOLATED}-{VALIDATOR_ACCOUNT}-{_keyed_name(secret, 'scope', account)}"
 
 
 def pseudonym(secret: bytes, account: str) -> str:

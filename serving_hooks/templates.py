@@ -88,11 +88,6 @@ class Prefix:
     """A mistake of the operator's. Sharing ends at the first of them all the same."""
 
 
-def read_declared(path: Path | str, tokenizer: Any) -> list[list[int]]:
-    """The token ids of each public prefix. Raises TemplateError, which is a ValueError."""
-    return [render(template, tokenizer).token_ids for template in read_templates(Path(path))]
-
-
 def read_templates(path: Path) -> list[Template]:
     try:
         with path.open("rb") as file:

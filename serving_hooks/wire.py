@@ -11,8 +11,9 @@ import msgspec
 from msgspec import Meta, Struct
 
 from serving_hooks.blocks import BYTES_PER_TOKEN, Model
+from serving_hooks.templates import Template
 
-VERSION = 1
+VERSION = 2
 MAX_FRAME_BYTES = 16 * 2**20
 MAX_PROMPT_TOKENS = 2**17
 MAX_BLOCKS_PER_GRANT = 64
@@ -22,10 +23,16 @@ Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Name = Annotated[str, Meta(max_length=128)]
 Hash = Annotated[bytes, Meta(min_length=1, max_length=64)]
 Seconds = Annotated[float, Meta(ge=0, le=1e12)]
+Reason = Annotated[str, Meta(max_length=1024)]
+Tokens = Annotated[bytes, Meta(max_length=MAX_PROMPT_TOKENS * BYTES_PER_TOKEN)]
 
 
 class WireError(ValueError):
     """A frame was refused. The message never quotes it."""
+
+
+class VersionError(WireError):
+    pass
 
 
 class Mode(StrEnum):
@@ -59,8 +66,13 @@ class Hello(Report, frozen=True):
     model: Model
     load: Annotated[float, Meta(ge=0, le=1)]
     counters: Annotated[dict[Name, Count], Meta(max_length=64)]
-    switched_to: Mode | None = None
-    """The operator's last switch, handed back so that a detector's restart does not undo it."""
+    uptime: Seconds = 0
+    isolated_because: Reason = ""
+    """Why this engine lends no promoted block. Empty if it does."""
+    needs_seeds: bool = False
+    """A voter's copy may lack the window or state that a borrower needs at the boundary."""
+    declared_stamp: Name = ""
+    """Changes when the engine's own file of declared prefixes does."""
 
 
 class Pieces(Report, frozen=True):
@@ -69,18 +81,38 @@ class Pieces(Report, frozen=True):
     pieces: list[bytes]
 
 
+class Prefix(Struct, frozen=True):
+    name: Name
+    tokens: Tokens
+
+
+class Rendered(Report, frozen=True):
+    """The answer to `Render`: those prefixes and the engine's own, as its model sees them."""
+
+    version: Name
+    prefixes: list[Prefix]
+    errors: list[Reason]
+
+
 class Publish(Report, frozen=True):
-    """New private blocks: one request's prompt, and where its own copy of each block would be."""
+    """One request's new private blocks, and where its own copy of each would be."""
 
     account: Name
     adapter: Annotated[str, Meta(max_length=4096)]
-    tokens: Annotated[bytes, Meta(max_length=MAX_PROMPT_TOKENS * BYTES_PER_TOKEN)]
+    tokens: Tokens
     keys: list[Hash]
     is_whole: bool
     """False if the prompt goes on past `tokens`, so that their end cannot be judged."""
     num_cached_blocks: Count
     borrowed_until: Count
     """The request has its own copy of the blocks from this one on."""
+    id: Count = 0
+    parent: Count = 0
+    """An earlier request of this scope, with which this one shares its first `start` blocks."""
+    start: Count = 0
+    """`tokens` and `keys` begin after so many blocks."""
+    age: Seconds = 0
+    """Not 0 for a request that is sent again to a detector that has restarted."""
 
     def __post_init__(self) -> None:
         if len(self.tokens) % BYTES_PER_TOKEN:
@@ -101,9 +133,12 @@ class Loan(Struct, frozen=True):
 
 
 class Reuse(Report, frozen=True):
-    """How often each loan was made since the last heartbeat."""
+    """What was served since the last heartbeat."""
 
     counts: list[tuple[Loan, Count]]
+    """How often each loan was made."""
+    usage: dict[Name, tuple[Count, Count, Count]] = {}
+    """Each account's prompt tokens, and those from its own cache and from others'."""
 
 
 class Order(Struct, frozen=True, tag=str.lower):
@@ -118,6 +153,32 @@ class Order(Struct, frozen=True, tag=str.lower):
 
 class AskPieces(Order, frozen=True):
     """The detector does not know this engine's vocabulary yet."""
+
+
+class AskAgain(Order, frozen=True):
+    """The detector no longer holds this request's parent, and wants all of the request."""
+
+    id: Count
+
+
+class Render(Order, frozen=True):
+    """The prefixes that are declared at the detector, which has no chat template."""
+
+    version: Name
+    templates: list[Template]
+
+
+class Declare(Order, frozen=True):
+    """All declared prefixes, less what is demoted. It needs no lease."""
+
+    prefixes: list[Tokens]
+
+
+class Seed(Order, frozen=True):
+    """Compute this promoted prefix, so that there is a copy to lend."""
+
+    adapter: str
+    tokens: Tokens
 
 
 class Copy(Struct, frozen=True):
@@ -144,6 +205,8 @@ class Promote(Order, frozen=True):
 
 class Demote(Order, frozen=True):
     digests: list[Hash]
+    is_lapse: bool = False
+    """The votes expired and nothing was found wrong, so a scope keeps what it has borrowed."""
 
 
 class Renew(Order, frozen=True):
@@ -153,14 +216,16 @@ class Renew(Order, frozen=True):
     lease_seconds: Seconds
     mode: Mode = Mode.LIVE
     """Unlike the lease, it holds until the next `Renew`."""
-    is_switched: bool = False
-    """The mode comes from the operator's switch, not from the settings."""
     suspended: frozenset[Name] = frozenset()
     """Accounts that may not borrow promoted blocks for now."""
+    detector: Name = ""
+    """Random, and new each time the detector starts with nothing held."""
+    revision: Name = ""
+    """Changes with the rules and with each demotion, either of which may cover a lapsed grant."""
 
 
-AnyReport = Hello | Pieces | Publish | Reuse
-AnyOrder = AskPieces | Promote | Demote | Renew
+AnyReport = Hello | Pieces | Rendered | Publish | Reuse
+AnyOrder = AskPieces | AskAgain | Render | Declare | Seed | Promote | Demote | Renew
 Message = TypeVar("Message")
 
 
@@ -183,7 +248,7 @@ class Reader(Generic[Message]):
                 return self._decoder.decode(body)
         except (msgspec.MsgspecError, ValueError, RecursionError):
             raise WireError("a frame is not a SafeKV message") from None
-        raise WireError(f"the peer speaks wire version {version}, and this side {VERSION}")
+        raise VersionError(f"the peer speaks wire version {version}, and this side {VERSION}")
 
 
 REPORTS: Reader[AnyReport] = Reader(msgspec.msgpack.Decoder(AnyReport))

@@ -81,7 +81,7 @@ class Simulation:
 
     def reports(self, engine: ModellessEngine) -> list[wire.Report]:
         hello, mailbox = engine.hook.hello(), engine.hook.mailbox
-        reuse = [wire.Reuse(mailbox.boot, loans)] if (loans := mailbox.take_loans()) else []
+        reuse = [report] if (report := mailbox.take_reuse()) else []
         return [hello, *reuse, *iter(mailbox.take_publish, None)]
 
     def take_orders(self) -> list[wire.Order]:

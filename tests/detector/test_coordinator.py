@@ -238,7 +238,7 @@ def test_each_loan_is_on_record_and_a_lost_count_is_marked(world):
     assert "gap" not in [record["kind"] for record in world.records]
 
     world.send("d", TEXT)
-    world.engines[0].hook.mailbox.take_loans()
+    world.engines[0].hook.mailbox.take_reuse()
     world.run()
     assert [record["kind"] for record in world.records].count("gap") == 1
 

@@ -13,7 +13,7 @@ from serving_hooks.blocks import Model
 from serving_hooks.hook import Hook, Prompt
 from serving_hooks.scope import Policy, Scope
 from serving_hooks.settings import HookSettings
-from serving_hooks.templates import Template, TemplateError, read_declared, render
+from serving_hooks.templates import Template, TemplateError, read_templates, render
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SYSTEM = "You answer for the café of a small library.\n" + "Be brief, and be kind. " * 10
@@ -36,6 +36,10 @@ def chat(tokenizer, system, user):
     messages = [{"role": "system", "content": system}, {"role": "user", "content": user}]
     text = tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
     return tokenizer.encode(text, add_special_tokens=False)
+
+
+def read_declared(path, tokenizer):
+    return [render(template, tokenizer).token_ids for template in read_templates(path)]
 
 
 def save(tmp_path, content, name="declared.toml"):
