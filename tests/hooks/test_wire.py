@@ -13,20 +13,21 @@ DEMOTE = {
     "stream": "s",
     "sequence": 2,
     "digests": [b"d"],
+    "is_lapse": False,
 }
 
 
-def test_version_1_frames_read_as_documented_and_may_gain_fields():
-    frame = msgspec.msgpack.encode([1, DEMOTE | {"from_the_future": 1}])
+def test_frames_read_as_documented_and_may_gain_fields():
+    frame = msgspec.msgpack.encode([2, DEMOTE | {"from_the_future": 1}])
     assert wire.ORDERS.decode(frame) == wire.Demote("b", 1, "s", 2, [b"d"])
-    assert msgspec.msgpack.decode(wire.encode(wire.ORDERS.decode(frame))) == [1, DEMOTE]
+    assert msgspec.msgpack.decode(wire.encode(wire.ORDERS.decode(frame))) == [2, DEMOTE]
 
 
 @pytest.mark.parametrize(
     ("frame", "cause"),
     [
-        (msgspec.msgpack.encode([2, DEMOTE]), "version 2"),
-        (msgspec.msgpack.encode([1, DEMOTE | {"epoch": -1}]), "not a SafeKV message"),
+        (msgspec.msgpack.encode([1, DEMOTE]), "version 1"),
+        (msgspec.msgpack.encode([2, DEMOTE | {"epoch": -1}]), "not a SafeKV message"),
         (b"\x92\x01" + b"\x91" * 100_000, "not a SafeKV message"),
         (bytes(wire.MAX_FRAME_BYTES + 1), "over the limit"),
     ],
@@ -39,7 +40,7 @@ def test_a_bad_frame_is_refused_with_its_cause(frame, cause):
 
 @given(st.integers(0, 60), st.binary(min_size=1, max_size=4))
 def test_a_damaged_frame_is_an_order_or_a_wire_error(place, noise):
-    frame = msgspec.msgpack.encode([1, DEMOTE])
+    frame = msgspec.msgpack.encode([2, DEMOTE])
     try:
         assert isinstance(
             wire.ORDERS.decode(frame[:place] + noise + frame[place + len(noise) :]), wire.Order
