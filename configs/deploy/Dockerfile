@@ -1,4 +1,12 @@
-# One image for the gateway, the detector and Ray's pods. From the repository's root:
+# Build from the repository's root.
+ARG ENGINE_IMAGE=vllm/vllm-openai:v0.35.0
+
+# An engine's own image, vLLM's or SGLang's, with the hook added:
+#   docker build -f configs/deploy/Dockerfile --target engine --build-arg ENGINE_IMAGE=IMAGE .
+FROM $ENGINE_IMAGE AS engine
+RUN --mount=target=/source,rw python3 -m pip install --no-cache-dir /source/serving_hooks
+
+# One image for the gateway, the detector and Ray's pods:
 #   docker build -f configs/deploy/Dockerfile -t safekv .
 FROM python:3.11-slim-bookworm
 

@@ -10,7 +10,7 @@ case "${1:-}" in
   server) venv=.venv-sglang-server ;;
   *) echo "usage: $0 cache|server" >&2; exit 2 ;;
 esac
-stamp=$(cat tests/sglang/{make_venv.sh,requirements.txt,stand_ins.py} pyproject.toml | cksum)
+stamp=$(cat tests/sglang/{make_venv.sh,requirements.txt,stand_ins.py} serving_hooks/pyproject.toml | cksum)
 [[ -f $venv/stamp && $(<"$venv/stamp") == "$stamp" ]] && exit 0
 
 echo "Building $venv" >&2
@@ -24,7 +24,7 @@ if [[ $1 == cache ]]; then
 else
   install torch==2.15.0 torchvision==0.29.2
 fi
-install --no-deps --requirement tests/sglang/requirements.txt --editable .
+install --no-deps --requirement tests/sglang/requirements.txt --editable serving_hooks
 
 packages=$("$venv/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
 cp tests/sglang/stand_ins.py "$packages"

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tomllib
 import zipfile
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from tests.network import on_loopback_alone
 
 ROOT = Path(__file__).parents[2]
 PACKAGES = ("detector", "safekv", "scheduler", "serving_hooks", "tiers")
+NOT_SOURCE = shutil.ignore_patterns("__pycache__", ".build", "*.egg-info")
 
 
 def run(*command, **options):
@@ -27,15 +29,27 @@ def run(*command, **options):
 
 
 @pytest.fixture(scope="module")
-def wheel(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("wheel")
-    source = folder / "source"
+def source(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("source")
     for package in (*PACKAGES, "configs"):
-        shutil.copytree(
-            ROOT / package, source / package, ignore=shutil.ignore_patterns("__pycache__")
-        )
+        shutil.copytree(ROOT / package, folder / package, symlinks=True, ignore=NOT_SOURCE)
     for name in ("pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(ROOT / name, source)
+        shutil.copy(ROOT / name, folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def hook_wheel(source, tmp_path_factory):
+    return build(source / "serving_hooks", tmp_path_factory.mktemp("hook"))
+
+
+@pytest.fixture(scope="module")
+def wheel(source, hook_wheel, tmp_path_factory):
+    """Built second, as what the hook's build leaves behind must not get into it."""
+    return build(source, tmp_path_factory.mktemp("wheel"))
+
+
+def build(source, folder):
     run(sys.executable, "-m", "build", "--wheel", "--outdir", folder, source)
     return next(folder.glob("*.whl"))
 
@@ -46,23 +60,55 @@ def install(wheel, folder, *options):
     return folder / "bin"
 
 
-def test_the_wheel_holds_every_file_of_the_packages(wheel):
-    files = (path for package in PACKAGES for path in (ROOT / package).rglob("*") if path.is_file())
-    names = {str(path.relative_to(ROOT)) for path in files if "__pycache__" not in path.parts}
-    assert names - set(zipfile.ZipFile(wheel).namelist()) == set()
+def source_files(*packages):
+    names = set()
+    for package in packages:
+        for folder, folders, files in os.walk(ROOT / package):
+            folders[:] = set(folders) - NOT_SOURCE(folder, folders)
+            names |= {str(Path(folder, name).relative_to(ROOT)) for name in files}
+    return names - {"serving_hooks/LICENSE", "serving_hooks/pyproject.toml"}
 
 
-def test_the_base_install_needs_neither_ray_nor_torch(wheel, tmp_path):
-    programs = install(wheel, tmp_path / "venv")
-    script = (
-        "import importlib.metadata as m, serving_hooks.hook;"
-        "print(*sorted(d.name for d in m.distributions()))"
+def wheel_files(wheel):
+    return {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
+
+
+def test_each_wheel_holds_the_files_of_its_packages_and_no_others(wheel, hook_wheel):
+    assert wheel_files(hook_wheel) == source_files("serving_hooks")
+    files = {name for name in wheel_files(wheel) if not name.startswith("configs/")}
+    assert files == source_files(*PACKAGES)
+
+
+def test_the_two_packages_name_the_same_version_and_needs():
+    whole, hook = (
+        tomllib.loads((folder / "pyproject.toml").read_text())["project"]
+        for folder in (ROOT, ROOT / "serving_hooks")
     )
-    assert run(programs / "python", "-c", script, cwd=tmp_path).split() == [
-        "msgspec",
-        "pyzmq",
-        "safekv",
-    ]
+    for key in ("version", "requires-python", "dependencies", "entry-points"):
+        assert hook[key] == whole[key]
+
+
+ENGINE_SIDE = """
+import importlib, importlib.metadata as m, json, pkgutil, serving_hooks
+for module in pkgutil.iter_modules(serving_hooks.__path__):
+    if not module.ispkg:  # The adapters need their engines.
+        importlib.import_module(f"serving_hooks.{module.name}")
+print(json.dumps({
+    "names": sorted(m.packages_distributions()),
+    "plugins": [point.value for point in m.entry_points(group="sglang.srt.plugins")],
+}))
+"""
+
+
+def test_an_engine_gets_one_import_name_and_two_libraries(hook_wheel, tmp_path):
+    programs = install(hook_wheel, tmp_path / "venv")
+    found = json.loads(run(programs / "python", "-c", ENGINE_SIDE, cwd=tmp_path))
+    assert set(found["names"]) - {"pyzmq.libs"} == {"msgspec", "serving_hooks", "zmq"}
+    assert found["plugins"] == ["serving_hooks.sglang.plugin:register"]
+
+
+def test_the_base_install_names_the_extra_that_a_command_needs(wheel, tmp_path):
+    programs = install(wheel, tmp_path / "venv")
     refusal = subprocess.run([programs / "safekv", "demo"], capture_output=True, text=True)
     assert (refusal.returncode, "safekv[all]" in refusal.stderr) == (2, True)
 

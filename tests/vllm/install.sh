@@ -8,6 +8,7 @@ kind=${1:?say which environment: server or contract}
 here=$(cd "$(dirname "$0")" && pwd)
 lists=$here/environments
 venv=$here/../../.venv-vllm-$kind
+hook=$here/../../serving_hooks
 tools=$here/../../.venv-vllm-tools
 torch=torch==2.13.0
 
@@ -16,7 +17,7 @@ if [ "$kind" = server ] && ! PATH=$PATH:/sbin ldconfig -p | grep -q libnuma.so.1
     { apt-get update -qq && apt-get install -qq --yes libnuma1; } >&2
 fi
 
-stamp=$(cat "$0" "$lists/$kind.wheel.txt" "$lists/$kind.txt" "$lists/excluded.txt" | cksum)
+stamp=$(cat "$0" "$lists/$kind".*txt "$lists/excluded.txt" "$hook/pyproject.toml" | cksum)
 [ "$(cat "$venv/stamp" 2>/dev/null)" != "$stamp" ] || exit 0
 echo "Building .venv-vllm-$kind" >&2
 
@@ -31,5 +32,5 @@ install() { "$tools/bin/uv" pip install --quiet --system-certs --python "$venv/b
 "$tools/bin/uv" venv --quiet --clear --python "$tools/bin/python" "$venv"
 install "$tools"/torch-2.13.0*.whl pytest pytest-asyncio pytest-timeout
 install --no-deps --requirements "$lists/$kind.wheel.txt"
-install --requirements "$lists/$kind.txt" --excludes "$lists/excluded.txt"
+install --requirements "$lists/$kind.txt" --excludes "$lists/excluded.txt" --editable "$hook"
 echo "$stamp" >"$venv/stamp"
