@@ -11,6 +11,8 @@ from aiohttp import web
 
 _BACKLOG = 2048
 _SHUTDOWN_SECONDS = 3
+_IDLE_SECONDS = 20
+"""aiohttp closes a connection that has not sent a request's whole headers in this time."""
 
 
 def listen(host: str, port: int, setting: str) -> socket.socket:
@@ -35,7 +37,11 @@ async def serving(
 ) -> AsyncIterator[str]:
     """Yields the server's URL."""
     runner = web.AppRunner(
-        app, access_log=None, handler_cancellation=True, shutdown_timeout=shutdown_seconds
+        app,
+        access_log=None,
+        handler_cancellation=True,
+        shutdown_timeout=shutdown_seconds,
+        keepalive_timeout=_IDLE_SECONDS,
     )
     await runner.setup()
     try:

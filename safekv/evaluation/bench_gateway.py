@@ -54,6 +54,7 @@ async def _measure(num_rounds: int) -> dict[str, Any]:
             "salt_secret": secrets.token_hex(32),
             "tenants": [Tenant(name="load", key_hashes=(hash_key(key),))],
             "limits": {"requests_per_minute": 10**9},
+            "check_upstream": False,
         })  # fmt: skip
         bare, gateway = (
             stack.enter_context(_proxy(settings, is_bare)) for is_bare in (True, False)

@@ -6,19 +6,23 @@ or escaped key is gone by the time it arrives.
 
 import codecs
 import hmac
+import json
 import re
 import secrets
 from typing import Any
 
 import msgspec
 
+from safekv.gateway import media
 from safekv.gateway.refusal import Refusal
 from safekv.gateway.routes import Route
+from safekv.gateway.signing import sign
 
 MAX_BRACKETS = 250_000
 """Bounds the time for which one body's lists and objects hold up every other request."""
 
 _RESPONSE_ID = re.compile("resp_([0-9a-f]{24})([0-9a-f]{32})")
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 
 
 def parse(raw: bytes, max_depth: int) -> dict[str, Any]:
@@ -26,13 +30,13 @@ def parse(raw: bytes, max_depth: int) -> dict[str, Any]:
     if num_brackets > MAX_BRACKETS:
         raise Refusal(413, f"The body has more than the limit of {MAX_BRACKETS:,} brackets.")
     try:
-        body = msgspec.json.decode(raw.removeprefix(codecs.BOM_UTF8))
+        body = _decode(raw.removeprefix(codecs.BOM_UTF8))
         is_too_deep = num_brackets > max_depth and _is_deeper(body, max_depth)
     except RecursionError:
         is_too_deep = True
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, json.JSONDecodeError) as error:
         raise Refusal(400, f"The body is not valid JSON in UTF-8: {error}.") from None
-    except UnicodeDecodeError:
+    except ValueError:
         raise Refusal(400, "The body is not valid JSON in UTF-8.") from None
     if is_too_deep:
         raise Refusal(400, f"The body is nested deeper than the limit of {max_depth}.")
@@ -52,41 +56,35 @@ def confine(body: dict[str, Any], route: Route, salt: str) -> tuple[bytes, list[
             kept[name] = value
         else:
             dropped.append(name)
+    set_apart = media.mark_images if route.name == "messages" else media.assign_ids
     for name in ("messages", "input"):
-        _rename_media(kept.get(name), salt)
+        set_apart(kept.get(name), salt)
     if route.name == "responses":
         if (previous := kept.get("previous_response_id")) is not None:
             check_response_id(previous, salt)
         # vLLM stores a response under its request's id. An id that proves its owner lets any
         # replica check it, with nothing to remember and no reply to rewrite.
         nonce = secrets.token_hex(12)
-        kept["request_id"] = f"resp_{nonce}{_sign(salt, 'response', nonce)}"
+        kept["request_id"] = f"resp_{nonce}{sign(salt, 'response', nonce)}"
     return msgspec.json.encode(kept), dropped
 
 
 def check_response_id(response_id: object, salt: str) -> None:
     """Another scope's response looks like one that does not exist."""
     match = _RESPONSE_ID.fullmatch(response_id) if isinstance(response_id, str) else None
-    if not match or not hmac.compare_digest(match[2], _sign(salt, "response", match[1])):
+    if not match or not hmac.compare_digest(match[2], sign(salt, "response", match[1])):
         raise Refusal(404, "No response has this id.")
 
 
-def _rename_media(node: object, salt: str) -> None:
-    """The engine's media caches are not salted, and trust a part's `uuid` over its content."""
-    if isinstance(node, list):
-        for item in node:
-            if isinstance(item, dict | list):
-                _rename_media(item, salt)
-    elif isinstance(node, dict):
-        if node.get("uuid") is not None:
-            node["uuid"] = _sign(salt, "media", str(node["uuid"]))
-        # Only where parts can be: a `uuid` among a tool's arguments is the caller's own data.
-        _rename_media(node.get("content"), salt)
-        _rename_media(node.get("output"), salt)
-
-
-def _sign(salt: str, purpose: str, text: str) -> str:
-    return hmac.digest(salt.encode(), f"{purpose}:{text}".encode(), "sha256")[:16].hex()
+def _decode(raw: bytes) -> object:
+    try:
+        return msgspec.json.decode(raw)
+    except msgspec.DecodeError:
+        if not _SURROGATE.search(raw):
+            raise
+    # JavaScript cuts strings in the middle of an emoji, and no tokenizer takes half of one.
+    text = json.dumps(json.loads(raw.decode()), ensure_ascii=False)
+    return msgspec.json.decode(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
 
 
 def _is_deeper(value: object, max_depth: int) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 from aiohttp import web
+from pydantic import SecretStr
 
 from safekv.gateway.keys import hash_key
 from safekv.gateway.names import MAX_NAME_LENGTH, is_name
@@ -29,6 +30,7 @@ class Identities:
         if settings.keys_file and not settings.keys_file.exists():
             raise ValueError(f"{settings.keys_file} does not exist: run `safekv keys add TENANT`")
         self._tenants = Tenants.load(settings)
+        self.is_stale = False
 
     async def identify(self, request: web.Request) -> tuple[Tenant, str]:
         """The tenant, and the end user within it or an empty string."""
@@ -85,8 +87,21 @@ class Identities:
                     self._tenants = self._tenants.without_file_keys()
                 else:
                     self._tenants = await asyncio.to_thread(Tenants.load, self._settings)
+                self.is_stale = False
             except ValueError as error:
+                self.is_stale = True
                 logger.error("The keys stay as they were, because %s", error)
+
+
+def shows_secret(request: web.Request, secret: SecretStr | None) -> bool:
+    try:
+        return secret is not None and _matches(_credential(request), secret)
+    except Refusal:
+        return False
+
+
+def _matches(shown: str, secret: SecretStr) -> bool:
+    return hmac.compare_digest(hash_key(shown), hash_key(secret.get_secret_value()))
 
 
 def _version_of(path: Path) -> object:
@@ -98,8 +113,7 @@ def _version_of(path: Path) -> object:
 
 
 def _named_by(proxy: ProxySettings, request: web.Request) -> str:
-    shown = _header(request, PROXY_SECRET_HEADER)
-    if not hmac.compare_digest(hash_key(shown), hash_key(proxy.secret.get_secret_value())):
+    if not _matches(_header(request, PROXY_SECRET_HEADER), proxy.secret):
         raise unauthorized("The proxy's secret is not valid.")
     name = _header(request, proxy.tenant_header)
     # A proxy that adds its value to the caller's joins them with a comma. The caller could then

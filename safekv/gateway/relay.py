@@ -3,10 +3,13 @@
 import logging
 import re
 from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass, field
 
 import aiohttp
 from aiohttp import web
+from aiohttp.abc import AbstractStreamWriter
 
+from safekv.gateway.limiter import Admission
 from safekv.gateway.refusal import Refusal
 
 logger = logging.getLogger(__name__)
@@ -14,9 +17,42 @@ logger = logging.getLogger(__name__)
 # Engines read a priority, a session, a request id and a rank from headers, so few are passed.
 _REQUEST_HEADERS = ("anthropic-beta", "anthropic-version", "traceparent")
 _REPLY_HEADERS = ("Content-Type", "Cache-Control", "Retry-After", "X-Request-Id")
-_MAX_WHOLE_REPLY_BYTES = 2**20
+_BUFFER_BYTES = 2**16
+"""The most that asyncio buffers for a socket before a writer has to wait."""
+_MAX_ERROR_BYTES = 2**20
 _HIDDEN = b"[hidden]"
 _SALT_OR_ITS_START = re.compile(rb"skv1-[a-z]+-[0-9a-f-]*")
+
+
+class Upload(aiohttp.Payload):
+    """A body that is freed once it is sent. aiohttp would keep plain bytes until the reply ends."""
+
+    def __init__(self, content: bytes, admission: Admission) -> None:
+        admission.hold(len(content))
+        super().__init__(content, content_type="application/json")
+        self._size, self._autoclose, self._admission = len(content), True, admission
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        return str(self._value, encoding, errors)
+
+    async def write(self, writer: AbstractStreamWriter) -> None:
+        content, self._value, self._consumed = self._value, b"", True
+        # In pieces, or the transport would make a copy of its own.
+        for start in range(0, len(content), _BUFFER_BYTES):
+            await writer.write(content[start : start + _BUFFER_BYTES])
+        self._admission.hold(0)
+
+
+@dataclass(slots=True)
+class Call:
+    """One request to the engine."""
+
+    path: str
+    salt: str
+    admission: Admission
+    headers: dict[str, str]
+    upload: Upload | None = None
+    reply_headers: dict[str, str] = field(default_factory=dict)
 
 
 class Relay:
@@ -36,34 +72,29 @@ class Relay:
             # A reply takes as long as it takes. A caller that gives up ends it.
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=10),
             cookie_jar=aiohttp.DummyCookieJar(),
+            read_bufsize=_BUFFER_BYTES,
         ) as self._session:
             yield
 
-    async def forward(
-        self,
-        request: web.Request,
-        path: str,
-        body: bytes | None,
-        salt: str,
-        reply_headers: Mapping[str, str],
-    ) -> web.StreamResponse:
+    async def forward(self, request: web.Request, call: Call) -> web.StreamResponse:
         """Cancelling this closes the connection, which is how an engine is told to stop."""
-        headers = _pick(request.headers, _REQUEST_HEADERS) | self._headers
+        headers = _pick(request.headers, _REQUEST_HEADERS) | self._headers | call.headers
+        url = self._url + call.path
         try:
             async with self._session.request(
-                request.method, self._url + path, data=body, headers=headers, allow_redirects=False
+                request.method, url, data=call.upload, headers=headers, allow_redirects=False
             ) as reply:
-                headers = {**_pick(reply.headers, _REPLY_HEADERS), **reply_headers}
+                headers = {**_pick(reply.headers, _REPLY_HEADERS), **call.reply_headers}
                 if reply.status >= 300:
                     content = await self._read_error(reply)
-                elif (reply.content_length or _MAX_WHOLE_REPLY_BYTES) < _MAX_WHOLE_REPLY_BYTES:
+                elif (reply.content_length or _BUFFER_BYTES) < _BUFFER_BYTES:
                     content = await reply.read()
                 else:
-                    return await _stream(request, reply, headers, salt.encode())
+                    return await _stream(request, reply, headers, call)
         except (aiohttp.ClientError, TimeoutError) as error:
             logger.warning("The engine did not answer: %s", type(error).__name__)
             raise Refusal(502, "The engine did not answer.") from None
-        content = content.replace(salt.encode(), _HIDDEN)
+        content = content.replace(call.salt.encode(), _HIDDEN)
         return web.Response(status=reply.status, body=content, headers=headers)
 
     async def _read_error(self, reply: aiohttp.ClientResponse) -> bytes:
@@ -73,7 +104,7 @@ class Relay:
         if reply.status < 400:
             raise Refusal(502, "The engine answered with a redirect: check gateway.upstream.")
         content = b""
-        while len(content) < _MAX_WHOLE_REPLY_BYTES and (chunk := await reply.content.readany()):
+        while len(content) < _MAX_ERROR_BYTES and (chunk := await reply.content.readany()):
             content += chunk
         # Validation errors quote the request, and may cut it anywhere.
         content = _SALT_OR_ITS_START.sub(_HIDDEN, content)
@@ -81,22 +112,27 @@ class Relay:
 
 
 async def _stream(
-    request: web.Request, reply: aiohttp.ClientResponse, headers: dict[str, str], salt: bytes
+    request: web.Request, reply: aiohttp.ClientResponse, headers: dict[str, str], call: Call
 ) -> web.StreamResponse:
     # The header asks a proxy in front, such as nginx, not to buffer either.
     headers["X-Accel-Buffering"] = "no"
     response = web.StreamResponse(status=reply.status, headers=headers)
-    held = b""
+    held, salt, transport = b"", call.salt.encode(), request.transport
     try:
         await response.prepare(request)
         while chunk := await reply.content.readany():
             chunk, held = hide_salt(held + chunk, salt)
-            await response.write(chunk)
+            if transport and transport.get_write_buffer_size() + len(chunk) > _BUFFER_BYTES:
+                call.admission.hold_reply()
+                await response.write(chunk)
+                call.admission.hold(0)
+            else:
+                await response.write(chunk)
         await response.write_eof(held)
-    except (aiohttp.ClientError, ConnectionError):
-        # One side broke off. A proper ending would pass half a reply off as a whole one.
-        if request.transport:
-            request.transport.close()
+    except (aiohttp.ClientError, ConnectionError, Refusal):
+        # A proper ending would pass half a reply off as a whole one.
+        if transport:
+            transport.abort()
     return response
 
 

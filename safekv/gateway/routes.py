@@ -21,6 +21,10 @@ class Route:
     """None if the route takes no prompt. It then gets neither a body nor a salt."""
     query: tuple[str, ...] = ()
 
+    @property
+    def pattern(self) -> str:
+        return self.path.replace("{model}", "{model:.+}")  # A model's name may hold slashes.
+
     def allowing(self, more_fields: Iterable[str]) -> "Route":
         return replace(self, fields={*self.fields, *more_fields}) if self.fields else self
 
@@ -44,25 +48,45 @@ _RENDERING = _words("""
 """)
 _TOOLS = _words("include_reasoning parallel_tool_calls tool_choice tools")
 
+_SGLANG = _words("""
+    ebnf images_config lora_path mm_processor_kwargs no_stop_trim regex return_cached_tokens_details
+    return_spec_tokens_details stop_regex
+""")
+_SGLANG_CHAT = _SGLANG | _words("""
+    doc_split_options input_ids max_dynamic_patch min_dynamic_patch
+    return_flat_raw_output_top_logprobs return_flat_raw_sampling_mask
+    return_flat_raw_sampling_mask_b64 return_flat_raw_top_logprobs_b64 return_input_ids_in_sglext
+    return_meta_info return_output_ids_in_sglext return_prompt_token_ids return_sampling_mask
+    sampling_logprobs_mode separate_reasoning stream_reasoning task thinking use_audio_in_video
+    video_config
+""")
+
 _GENERATING = _SAMPLING | _TOKENIZING
-_COMPLETIONS = _GENERATING | _words("echo prompt prompt_embeds suffix")
+_COMPLETIONS = (
+    _GENERATING | _SGLANG | _words("best_of echo json_schema prompt prompt_embeds suffix")
+)
 _CONVERSING = _GENERATING | _RENDERING | _TOOLS
-_CHAT = _CONVERSING | _words("""
+_CHAT = (
+    _CONVERSING
+    | _SGLANG_CHAT
+    | _words("""
     documents echo max_completion_tokens messages reasoning_effort return_prompt_text
 """)
+)
 _RESPONSES = _CONVERSING | _words("""
     background enable_response_messages include input instructions max_output_tokens max_tool_calls
     metadata previous_input_messages previous_response_id reasoning store text truncation
 """)
 _MESSAGES = _words("""
-    chat_template_kwargs max_tokens messages metadata min_tokens model output_config stop_sequences
-    stream system temperature thinking tool_choice tools top_k top_p
+    betas chat_template_kwargs max_tokens messages metadata min_tokens model output_config
+    stop_sequences stream system temperature thinking tool_choice tools top_k top_p
 """)
 _EMBEDDINGS = (
     _TOKENIZING
     | _RENDERING
     | _words("""
-    dimensions embed_dtype encoding_format endianness input messages model padding use_activation
+    dimensions embed_dtype encoding_format endianness input lora_path messages model padding
+    use_activation
 """)
 )
 
@@ -73,6 +97,8 @@ ROUTES = (
     Route("responses", "GET", "/v1/responses/{id}", query=("stream", "starting_after")),
     Route("responses", "POST", "/v1/responses/{id}/cancel"),
     Route("messages", "POST", "/v1/messages", _MESSAGES),
+    Route("messages", "POST", "/v1/messages/count_tokens", _MESSAGES),
     Route("embeddings", "POST", "/v1/embeddings", _EMBEDDINGS),
     Route("models", "GET", "/v1/models"),
+    Route("models", "GET", "/v1/models/{model}"),
 )

@@ -64,6 +64,8 @@ class Limits(Section):
     """For each tenant. A whole minute's worth may come at once."""
     max_open_requests: Annotated[int, Field(ge=1)] = 1024
     """How many requests of one tenant may be under way."""
+    max_held_bytes: Annotated[ByteSize, Field(ge=1)] = ByteSize(128 * 2**20)
+    """The memory for one tenant's bodies until the engine has them, and for its unread replies."""
 
 
 class JwtSettings(Section):
@@ -141,6 +143,17 @@ class GatewaySettings(Section):
     """Accept the word of the operator's own proxy."""
     limits: Limits = Limits()
     """What each tenant may send."""
+    max_total_held_bytes: Annotated[ByteSize, Field(ge=1)] = ByteSize(384 * 2**20)
+    """As `limits.max_held_bytes`, for all tenants together. The default suits 1 GiB of memory."""
+    idle_seconds: Annotated[float, Field(gt=0, le=86400)] = 65
+    """How long a connection may take to send its next request's headers.
+
+    Keep it above the idle timeout of your load balancer.
+    """
+    check_upstream: bool = True
+    """Whether to probe the upstream at start, and close each route on which it ignores the salt."""
+    metrics_token: Secret | None = None
+    """Turns `GET /metrics` on, for those who send this as a bearer token."""
     routes: tuple[Annotated[RouteName, BeforeValidator(_lower)], ...] = get_args(RouteName)
     """Leave out those on which the engine ignores a salt."""
     extra_fields: tuple[str, ...] = ()

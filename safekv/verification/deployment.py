@@ -46,8 +46,8 @@ class Deployment:
         except (ProbeError, LookupError, TypeError):
             raise UserError(f"{self._url} lists no model: check it, or give --model") from None
 
-    async def send(self, key: str, model: str, probe: Probe, text: str) -> Reading:
-        body = {"model": model, "cache_salt": self._chosen_salt, **probe.body(text)}
+    async def send(self, key: str, model: str, probe: Probe, text: str, salt: str = "") -> Reading:
+        body = {"model": model, "cache_salt": salt or self._chosen_salt, **probe.body(text)}
         before = await self._counters(self._metrics_url) if self._metrics_url else (0, 0)
         started = time.perf_counter()
         reply = await self._call(key, probe.path, body)
@@ -58,7 +58,9 @@ class Deployment:
         return Reading(milliseconds, prompt_tokens, cached_tokens)
 
     async def _call(self, key: str, path: str, body: dict[str, Any] | None) -> Any:
-        headers = {"Authorization": f"Bearer {key}", "anthropic-version": "2023-06-01"}
+        headers = {"anthropic-version": "2023-06-01"}
+        if key:
+            headers["Authorization"] = f"Bearer {key}"
         try:
             async with self._http.request(
                 "POST" if body else "GET",

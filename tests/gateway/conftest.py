@@ -114,9 +114,8 @@ def start_gateway(serve, engine, http):
     async def start(tenants=("a", "b"), **changes):
         tenants = [{"name": entry} if isinstance(entry, str) else entry for entry in tenants]
         tenants = [{"key_hashes": [hash_key(f"key-{entry['name']}")], **entry} for entry in tenants]
-        settings = GatewaySettings.model_validate(
-            {"upstream": engine.url, "salt_secret": SECRET, "tenants": tenants, **changes}
-        )
+        usual = {"upstream": engine.url, "salt_secret": SECRET, "check_upstream": False}
+        settings = GatewaySettings.model_validate({**usual, "tenants": tenants, **changes})
         return Gateway(await serve(create_app(settings)), settings, http, engine)
 
     return start

@@ -72,7 +72,6 @@ async def test_a_caller_without_a_valid_key_is_refused(gateway, engine, key):
     [
         ("GET", "/metrics"),
         ("GET", "/v1/chat/completions"),
-        ("GET", "/v1/models/..%2F..%2Fmetrics"),
         ("POST", "/invocations"),
         ("POST", "/reset_prefix_cache"),
         ("POST", "/cohere/v2/chat"),
@@ -89,29 +88,11 @@ async def test_other_routes_are_refused_with_the_reason(gateway, engine, method,
 
 
 @pytest.mark.parametrize(
-    ("path", "wrap"),
-    [
-        ("/v1/chat/completions", lambda part: {"messages": [{"content": [part]}]}),
-        ("/v1/responses", lambda part: {"input": [{"content": [part]}]}),
-        ("/v1/responses", lambda part: {"input": [{"output": [part]}]}),
-        ("/v1/embeddings", lambda part: {"input": [[{"content": [part]}]]}),
-    ],
+    "name", ["..%2F..%2Fmetrics", "a%2F..%2F..%2F..%2Fmetrics", "a%3Fb", "a%0A"]
 )
-async def test_a_media_id_is_the_tenants_own(gateway, engine, path, wrap):
-    async def media_id(key, chosen="logo"):
-        await gateway.send(key, wrap({"type": "image_url", "uuid": chosen}), path)
-        return engine.received[-1].raw.partition(b'"uuid":"')[2].partition(b'"')[0].decode()
-
-    first = await media_id("key-a")
-    assert first == await media_id("key-a")
-    assert first not in (await media_id("key-b"), await media_id("key-b", first))
-    assert first != await media_id("key-a", "another")
-
-
-async def test_a_uuid_among_a_tools_arguments_is_left_alone(gateway, engine):
-    messages = [{"content": [{"type": "tool_use", "input": {"uuid": "42"}}]}]
-    await gateway.send("key-a", {"messages": messages}, "/v1/messages")
-    assert engine.received[-1].body["messages"] == messages
+async def test_a_models_name_leads_to_no_other_route(gateway, engine, name):
+    assert (await gateway.send("key-a", b"", f"/v1/models/{name}", "GET")).status == 404
+    assert not engine.received
 
 
 async def test_a_stored_response_is_its_creators_alone(start_gateway, engine):

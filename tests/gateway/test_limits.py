@@ -46,7 +46,8 @@ def test_a_spent_allowance_comes_back_at_the_rate():
     def admit_all():
         for count in range(100):
             try:
-                limiter.admit("a").release()
+                with limiter.admit("a"):
+                    pass
             except Refusal as refusal:
                 return count, refusal.headers["Retry-After"]
         pytest.fail("never refused")
@@ -61,8 +62,8 @@ def test_a_spent_allowance_comes_back_at_the_rate():
 
 
 async def test_the_operator_chooses_routes_and_further_fields(start_gateway, engine):
-    gateway = await start_gateway(routes=["chat"], extra_fields=["regex", "cache_salt"])
+    gateway = await start_gateway(routes=["chat"], extra_fields=["tone", "cache_salt"])
     assert (await gateway.send("key-a", path="/v1/embeddings")).status == 404
-    salt = await gateway.salt_of("key-a", {"regex": "a+", "cache_salt": "mine", "other": 1})
-    assert engine.received[-1].body == {"cache_salt": salt, "regex": "a+"}
+    salt = await gateway.salt_of("key-a", {"tone": "a+", "cache_salt": "mine", "other": 1})
+    assert engine.received[-1].body == {"cache_salt": salt, "tone": "a+"}
     assert salt.startswith("skv1-")

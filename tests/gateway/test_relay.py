@@ -3,10 +3,14 @@
 import asyncio
 import gzip
 import io
+import json
 import socket
+import sys
+import zlib
 from itertools import pairwise
 
 import aiohttp
+import brotli
 import pytest
 from aiohttp import web
 from hypothesis import given, settings
@@ -14,6 +18,18 @@ from hypothesis import strategies as st
 
 from safekv.gateway.relay import hide_salt
 from serving_hooks.scope import derive_salt
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+ENCODINGS = {
+    "gzip": gzip.compress,
+    "deflate": zlib.compress,
+    "zstd": zstd.compress,
+    "br": lambda raw: brotli.compress(raw, quality=1),
+}
 
 
 def open_stream(http, gateway):
@@ -146,6 +162,36 @@ async def test_a_bad_body_is_refused_with_the_cause(gateway, engine, cause):
     for reply in (packed, await gateway.send("key-a", io.BytesIO(sent))):
         assert (reply.status, cause in reply.text) == (status, True)
     assert not engine.received
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+async def test_a_compressed_body_reads_like_a_plain_one_within_the_same_limit(
+    start_gateway, engine, encoding
+):
+    gateway, headers = (
+        await start_gateway(limits={"max_body_bytes": "1MiB"}),
+        [("Content-Encoding", encoding)],
+    )
+    for text, status in [("é" * 200_000, 200), ("é" * 2**22, 413)]:
+        packed = ENCODINGS[encoding](json.dumps({"messages": text}, ensure_ascii=False).encode())
+        assert (await gateway.send("key-a", packed, headers=headers)).status == status
+    assert [received.body["messages"] for received in engine.received] == ["é" * 200_000]
+
+
+@pytest.mark.parametrize(
+    ("sent", "arrives"),
+    [
+        (r"cut \ud83d", "cut \ufffd"),
+        (r"\uDE00 rest", "\ufffd rest"),
+        (r"\ud83d\ud83d\ude00\ud83d\n", "\ufffd😀\ufffd\n"),
+        (r"\\ud83d \ud83d", "\\ud83d \ufffd"),
+    ],
+)
+async def test_half_an_emoji_becomes_a_replacement_character(gateway, engine, sent, arrives):
+    assert (await gateway.send("key-a", f'{{"messages": "{sent}"}}')).status == 200
+    assert engine.received[-1].body["messages"] == arrives
+    for broken in (f'{{"messages": "{sent}"', f'{{"messages": "{sent}", "n": NaN}}'):
+        assert "not valid JSON" in (await gateway.send("key-a", broken)).text
 
 
 async def test_a_malformed_request_is_not_quoted_in_the_log(gateway, caplog):

@@ -1,0 +1,105 @@
+"""Checks in the background that the upstream honours salts, and closes each route that does not."""
+
+import asyncio
+import logging
+import secrets
+from collections.abc import AsyncIterator
+from functools import partial
+
+import aiohttp
+from aiohttp import web
+
+from safekv.errors import UserError
+from safekv.gateway.session import session_headers
+from safekv.gateway.settings import GatewaySettings
+from safekv.verification.check import Outcome, check_route
+from safekv.verification.deployment import Deployment
+from safekv.verification.probes import PROBES
+from serving_hooks.scope import Policy, derive_salt, pseudonym
+
+logger = logging.getLogger(__name__)
+
+FIRST_RETRY_SECONDS = 1.0
+_MAX_RETRY_SECONDS = 60.0
+_MAX_ERRORS = 5
+_SHORT_WORDS = 160
+_LONG_WORDS = 3000
+"""For hybrid models, whose blocks hold up to a few thousand tokens."""
+_ACCOUNT = (bytes(16), "upstream check")
+CHECK_PSEUDONYM = pseudonym(*_ACCOUNT)
+"""All probes have this account. Their scopes are random, so its name need not be secret."""
+
+
+class UpstreamCheck:
+    def __init__(self, settings: GatewaySettings) -> None:
+        self._settings = settings
+        self._key = settings.upstream_key.get_secret_value() if settings.upstream_key else ""
+        self.outcomes: dict[str, Outcome] = {}
+        """By route. `leaks` is final: behind a balancer, a later miss would prove nothing."""
+
+    async def running(self, _: web.Application) -> AsyncIterator[None]:
+        task = asyncio.create_task(self._run())
+        yield
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
+
+    async def _run(self) -> None:
+        routes = sorted(PROBES.keys() & self._settings.routes)
+        connector = aiohttp.TCPConnector(keepalive_timeout=3)
+        headers = session_headers(secrets.token_hex(), "")  # All probes must meet one replica.
+        async with aiohttp.ClientSession(connector=connector, headers=headers) as http:
+            deployment = Deployment(http, str(self._settings.upstream), None)
+            await asyncio.gather(*(self._settle(deployment, route) for route in routes))
+        unproven = {
+            route: outcome
+            for route, outcome in sorted(self.outcomes.items())
+            if outcome not in ("passed", "leaks", "not served")
+        }
+        if unproven:
+            logger.warning(
+                "Serving without proof that the upstream honours salts on these routes. For counts"
+                " of cached tokens, start vLLM with --enable-prompt-tokens-details or SGLang with"
+                " --enable-cache-report; `safekv verify` says more",
+                extra={"routes": unproven},
+            )
+        if passed := [route for route in routes if self.outcomes[route] == "passed"]:
+            logger.info("The upstream honours salts", extra={"routes": passed})
+
+    async def _settle(self, deployment: Deployment, route: str) -> None:
+        """Waits for an engine that is still starting, however long that takes."""
+        delay, num_errors = FIRST_RETRY_SECONDS, 0
+        while True:
+            try:
+                outcome = await self._probe(deployment, route)
+            except UserError:
+                pass
+            else:
+                if outcome != "error" or (num_errors := num_errors + 1) == _MAX_ERRORS:
+                    break
+            await asyncio.sleep(delay)
+            delay = min(2 * delay, _MAX_RETRY_SECONDS)
+        self.outcomes[route] = outcome
+        if outcome == "leaks":
+            logger.error(
+                "The upstream served one salt's prompt from the cache under another, so this route"
+                " is closed. Upgrade the engine or the router that drops `cache_salt`, and restart"
+                " the gateway",
+                extra={"route": route},
+            )
+
+    async def _probe(self, deployment: Deployment, route: str) -> Outcome:
+        model = await deployment.first_model(self._key)
+        first, second = (
+            partial(deployment.send, self._key, model, salt=_new_salt()) for _ in range(2)
+        )
+        short = await check_route(PROBES[route], first, second, _SHORT_WORDS, num_rounds=1)
+        if short.outcome not in ("never hits", "no counter"):
+            return short.outcome
+        long = await check_route(PROBES[route], first, second, _LONG_WORDS, num_rounds=1)
+        # The model's context may be too short for it.
+        return short.outcome if long.outcome == "error" else long.outcome
+
+
+def _new_salt() -> str:
+    """An isolated scope borrows nothing, so no hit across two of them is a rightful one."""
+    return derive_salt(*_ACCOUNT, user=secrets.token_hex(), policy=Policy.ISOLATED)
