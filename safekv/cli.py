@@ -12,6 +12,7 @@ from safekv.errors import UserError
 
 COMMANDS = {
     "demo": "show sharing and isolation on a small real model",
+    "init": "write settings and secrets for an engine, and print its command line",
     "up": "run the detector, the gateway and an engine on this machine",
     "gateway": "run the gateway alone",
     "detector": "run the detector alone",
@@ -24,6 +25,7 @@ COMMANDS = {
     "explain": "show why sharing stops where it does in one prompt",
     "train": "train the Tier 2 classifier",
     "keys": "manage tenants' API keys",
+    "usage": "show each tenant's prompt, own-cache and borrowed tokens by day",
     "link-key": "print the key with which engines reach the detector",
     "check-template": "check that a template's shared part ends before its fields",
     "verify": "check isolation on a running deployment",

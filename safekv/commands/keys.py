@@ -3,13 +3,11 @@
 import argparse
 import json
 import sys
-from datetime import UTC, datetime
 from pathlib import Path
 
 from safekv.commands.options import add_config, add_json
 from safekv.errors import UserError
 from safekv.gateway.key_file import KeyFile, KeyRecord, editing_keys, read_keys
-from safekv.gateway.keys import hash_key, new_key
 from safekv.gateway.names import clean_name
 from safekv.gateway.settings import GatewaySettings
 from safekv.gateway.tenants import Tenants
@@ -52,11 +50,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _add(settings: GatewaySettings, arguments: argparse.Namespace) -> None:
-    key = new_key()
-    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    record = KeyRecord(arguments.tenant, hash_key(key), now)
     with editing_keys(_keys_file(settings)) as file:
-        file.keys.append(record)
+        key, record = file.add_key(arguments.tenant)
         if arguments.policy:
             _set_policy(settings, file, record.tenant, Policy(arguments.policy))
         policy = Tenants(settings, file).named(record.tenant).policy

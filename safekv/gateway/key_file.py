@@ -5,12 +5,13 @@ import fcntl
 import json
 import os
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Final, Literal
 
 import msgspec
 
-from safekv.gateway.keys import HASH_PATTERN
+from safekv.gateway.keys import HASH_PATTERN, hash_key, new_key
 from safekv.gateway.names import clean_name
 from serving_hooks.scope import Policy
 
@@ -43,6 +44,11 @@ class KeyFile(msgspec.Struct, forbid_unknown_fields=True):
         if len(policies) < len(self.policies):
             raise ValueError("one tenant has two policies")
         self.policies = policies
+
+    def add_key(self, tenant: str) -> tuple[str, KeyRecord]:
+        key, now = new_key(), datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        self.keys.append(KeyRecord(tenant, hash_key(key), now))
+        return key, self.keys[-1]
 
 
 def read_keys(path: Path | None) -> KeyFile:

@@ -29,7 +29,7 @@ def _url(url: str) -> str:
     return url
 
 
-def _base_url(url: str) -> str:
+def base_url(url: str) -> str:
     return _url(url).rstrip("/").removesuffix("/v1")
 
 
@@ -121,7 +121,7 @@ class GatewaySettings(Section):
     """The address to listen on."""
     port: Annotated[int, Field(ge=0, le=65535)] = 8080
     """0 takes any free port."""
-    upstream: Annotated[str, AfterValidator(_base_url)] | None = None
+    upstream: Annotated[str, AfterValidator(base_url)] | None = None
     """The engine's base URL, without `/v1`."""
     upstream_key: (
         Annotated[SecretStr, AfterValidator(partial(check_secret, min_bytes=1))] | None

@@ -21,6 +21,7 @@ spec:
       securityContext:
         runAsNonRoot: true
         fsGroup: 10001
+        fsGroupChangePolicy: OnRootMismatch
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: detector
@@ -74,13 +75,17 @@ spec:
             - {name: settings, mountPath: /etc/safekv/detector.yaml, subPath: detector.yaml}
             # The whole folder: a file that is mounted by `subPath` never changes.
             - {name: rules, mountPath: /etc/safekv/rules}
+            - {name: keys, mountPath: /etc/safekv/keys}
             - {name: audit, mountPath: /var/lib/safekv}
+            - {name: state, mountPath: /var/lib/safekv-state}
             - {name: tmp, mountPath: /tmp}
             - {name: shared-memory, mountPath: /dev/shm}
       volumes:
         - {name: settings, configMap: {name: safekv-detector}}
         - {name: rules, configMap: {name: safekv-rules}}
+        - {name: keys, secret: {secretName: safekv-keys}}
         - {name: audit, persistentVolumeClaim: {claimName: safekv-audit}}
+        - {name: state, persistentVolumeClaim: {claimName: safekv-state}}
         - {name: tmp, emptyDir: {}}
         - {name: shared-memory, emptyDir: {medium: Memory, sizeLimit: 256Mi}}
 ---
@@ -92,6 +97,16 @@ spec:
   accessModes: [ReadWriteOnce]
   resources:
     requests: {storage: 20Gi}
+---
+# Apart from the audit log, so that a full log cannot keep a demotion from being stored.
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: safekv-state
+spec:
+  accessModes: [ReadWriteOnce]
+  resources:
+    requests: {storage: 2Gi}
 ---
 apiVersion: v1
 kind: Service

@@ -32,6 +32,8 @@ spec:
               valueFrom: {secretKeyRef: {name: safekv, key: salt-secret}}
             - name: ENGINE_KEY
               valueFrom: {secretKeyRef: {name: safekv, key: engine-key}}
+            - name: READ_TOKEN
+              valueFrom: {secretKeyRef: {name: safekv, key: read-token}}
           resources:
             requests: {cpu: 500m, memory: 512Mi}
             limits: {memory: 1Gi}
@@ -66,7 +68,7 @@ spec:
   ports:
     - {name: http, port: 8080, targetPort: http}
 ---
-# Your own engine pods, by this label.
+# Your own engine pods, by this label. With a router, select its pods alone.
 apiVersion: v1
 kind: Service
 metadata:

@@ -35,6 +35,7 @@ spec:
       ports: [{port: 8000}]
 ---
 # Whoever reaches an engine directly chooses their own salt, so only the gateway and Tier 3 may.
+# Engines reach each other on any port, for multi-node serving and KV transfer.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -49,6 +50,9 @@ spec:
             matchExpressions:
               - {key: app.kubernetes.io/component, operator: In, values: [gateway, detector, ray]}
       ports: [{port: 8000}]
+    - from:
+        - podSelector:
+            matchLabels: {app.kubernetes.io/component: engine}
 ---
 # Ray's processes take ports at random. The detector's pod is one of its nodes.
 apiVersion: networking.k8s.io/v1

@@ -1,7 +1,9 @@
 version: 1
+state_dir: /var/lib/safekv-state/safekv
 gateway:
-  # For `safekv demote --tenant`. Repeat here the gateway's tenants that have a `group`.
+  # For tenants' names in `demote`, `usage` and `audit`. Repeat the gateway's `tenants` here.
   salt_secret: ${SALT_SECRET}
+  keys_file: keys/keys.json
 detector:
   listen: tcp://0.0.0.0:5570
   link_secret: ${LINK_SECRET}

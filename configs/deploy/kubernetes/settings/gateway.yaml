@@ -5,4 +5,5 @@ gateway:
   upstream: http://safekv-engine:8000
   upstream_key: ${ENGINE_KEY}
   salt_secret: ${SALT_SECRET}
+  metrics_token: ${READ_TOKEN}
   keys_file: keys/keys.json

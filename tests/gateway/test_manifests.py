@@ -36,6 +36,7 @@ PODS = {
 }
 LABELS = {name: pod["metadata"]["labels"] for name, pod in PODS.items()} | {
     "engine": {"app.kubernetes.io/component": "engine"},
+    "other engine": {"app.kubernetes.io/component": "engine"},
     "stranger": {},
 }
 POLICIES = [one["spec"] for (kind, _), one in OBJECTS.items() if kind == "NetworkPolicy"]
@@ -100,13 +101,19 @@ def test_the_manifests_fit_the_schemas():
 
 
 def test_the_detectors_settings_and_rules_load(tmp_path, monkeypatch):
-    settings = settings_in("detector", tmp_path, monkeypatch).detector
+    whole = settings_in("detector", tmp_path, monkeypatch)
+    settings = whole.detector
     assert RuleSet.load(settings.tier1).first_match("My card is 4111 1111 1111 1111.")
     link_port = int(settings.listen.rpartition(":")[2])
     assert ports("detector") == {"link": link_port, "admin": settings.admin.port}
     assert settings.ray.address == f"safekv-ray-head-svc:{ports('head')['gcs-server']}"
     assert f"--address={settings.ray.address} " in container("detector")["args"][0]
     assert settings.audit.folder.is_relative_to(mounts("detector")["audit"])
+    assert whole.state_dir.is_relative_to(mounts("detector")["state"])
+    assert whole.gateway.keys_file.parent == tmp_path / mounts("detector")["keys"][1:]
+    volumes = {one["name"]: one for one in PODS["detector"]["spec"]["volumes"]}
+    claim = volumes["state"]["persistentVolumeClaim"]["claimName"]
+    assert ("PersistentVolumeClaim", claim) in OBJECTS
 
 
 def test_the_gateways_settings_load(tmp_path, monkeypatch):
@@ -128,12 +135,13 @@ def test_the_manual_makes_every_secret_that_a_pod_needs():
 @pytest.mark.parametrize(
     ("target", "port", "callers"),
     [
-        ("gateway", 8080, {"engine", "stranger"}),
-        ("engine", 8000, {"gateway", "detector", "head", "cpu", "gpu"}),
-        ("detector", 5570, {"engine", "head", "cpu", "gpu"}),
+        ("gateway", 8080, {"engine", "other engine", "stranger"}),
+        ("engine", 8000, {"other engine", "gateway", "detector", "head", "cpu", "gpu"}),
+        ("engine", 5600, {"other engine"}),
+        ("detector", 5570, {"engine", "other engine", "head", "cpu", "gpu"}),
         ("detector", 8081, {"head", "cpu", "gpu"}),
         ("head", 6379, {"detector", "cpu", "gpu"}),
-        ("stranger", 443, {"engine"}),
+        ("stranger", 443, {"engine", "other engine"}),
     ],
 )
 def test_who_can_reach_whom(target, port, callers):

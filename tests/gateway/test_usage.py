@@ -1,0 +1,80 @@
+"""`safekv usage`, on a stand-in for the detector's admin API."""
+
+import asyncio
+import json
+
+import pytest
+from aiohttp import web
+
+from safekv.cli import main
+from safekv.gateway.settings import GatewaySettings
+from safekv.gateway.upstream_check import CHECK_PSEUDONYM
+
+ODD = '=SUM(1,"[red]")'
+GATEWAY = {
+    "salt_secret": "s" * 16,
+    "tenants": [{"name": "acme"}, {"name": ODD}, {"name": "bank-web", "group": "bank"}],
+}
+account_of = GatewaySettings(**GATEWAY).pseudonym_of
+RECORDED = [
+    (account_of("acme"), "2026-03-02", 5000, 3000, 1000),
+    (account_of("bank-web"), "2026-03-01", 700, 0, 600),
+    (account_of("acme"), "2026-03-01", 90, 8, 7),
+    (account_of(ODD), "2026-03-03", 3, 2, 1),
+    (account_of("unlisted"), "2026-03-04", 6, 5, 0),
+    (CHECK_PSEUDONYM, "2026-03-01", 999, 99, 0),
+]
+
+
+@pytest.fixture
+async def usage(serve, tmp_path, capsys):
+    async def answer(request):
+        keys = ("account", "day", "prompt_tokens", "own_tokens", "borrowed_tokens")
+        return web.json_response({"usage": [dict(zip(keys, row, strict=True)) for row in RECORDED]})
+
+    app = web.Application()
+    app.router.add_get("/v1/usage", answer)
+    admin = {"port": (await serve(app)).split(":")[2], "token": "t" * 16}
+
+    async def run(*words, **changes):
+        config = tmp_path / "safekv.yaml"
+        config.write_text(json.dumps({"gateway": GATEWAY | changes, "detector": {"admin": admin}}))
+        status = await asyncio.to_thread(main, ["usage", *words, "--config", str(config)])
+        return capsys.readouterr()[bool(status)]
+
+    return run
+
+
+async def test_csv_names_tenants_and_holds_no_formula(usage):
+    assert (await usage("--csv")).splitlines() == [
+        "day,tenant,prompt_tokens,own_tokens,borrowed_tokens",
+        "2026-03-01,acme,90,8,7",
+        "2026-03-01,group:bank,700,0,600",
+        "2026-03-02,acme,5000,3000,1000",
+        '2026-03-03,"\'=SUM(1,""[red]"")",3,2,1',
+        f"2026-03-04,{account_of('unlisted')},6,5,0",
+    ]
+
+
+async def test_the_table_has_totals(usage):
+    table = await usage()
+    assert ODD in table
+    assert table.splitlines()[-1].split() == ["total", "5,799", "3,015", "1,608"]
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        (["--tenant", "acme "], [("acme", 90), ("acme", 5000)]),
+        (["--tenant", "bank-web"], [("group:bank", 700)]),
+        (["--tenant", "unlisted"], [("unlisted", 6)]),
+        (["--since", "2026-03-02", "--until", "2026-03-03"], [("acme", 5000), (ODD, 3)]),
+    ],
+)
+async def test_rows_are_chosen_by_tenant_and_day(usage, words, expected):
+    rows = json.loads(await usage(*words, "--json", proxy={"secret": "p" * 16}))["usage"]
+    assert [(row["tenant"], row["prompt_tokens"]) for row in rows] == expected
+
+
+async def test_a_misspelled_tenant_is_an_error_and_not_an_empty_bill(usage):
+    assert "no tenant is named 'acne'" in await usage("--tenant", "acne")
