@@ -24,6 +24,7 @@ COMMANDS = {
     "scan": "find where sharing would stop in each prompt of a file",
     "explain": "show why sharing stops where it does in one prompt",
     "train": "train the Tier 2 classifier",
+    "label": "let a larger model add spans to training rows",
     "keys": "manage tenants' API keys",
     "usage": "show each tenant's prompt, own-cache and borrowed tokens by day",
     "link-key": "print the key with which engines reach the detector",

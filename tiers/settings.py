@@ -1,7 +1,7 @@
 """The settings of the three tiers. Importing this loads no model and no rule."""
 
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, SecretStr, ValidationInfo, field_validator, model_validator
 
@@ -23,8 +23,11 @@ class ClassifierSettings(Section):
     relative to the settings file, or a Hugging Face token classifier, by name or folder."""
     prompted: bool = False
     """`model` is a chat model, and is asked about each window. Llama-3.2-1B-Instruct by default."""
-    review: bool = True
-    """A larger encoder reviews the close calls of SafeKV's own model. It is a 1.1 GB download."""
+    second_reader: Literal["auto"] | bool = "auto"
+    """Whether `second_model` reads every window too. `auto` means on a GPU, beside SafeKV's own
+    model."""
+    second_model: str = "openai/privacy-filter"
+    """A Hugging Face token classifier, by name or folder. The default is a 2.8 GB download."""
     low: Probability = 0.25
     """Scores under this are clear."""
     high: Probability = 0.65
@@ -33,6 +36,18 @@ class ClassifierSettings(Section):
     """`cpu`, `cuda` or `cuda:N`. `auto` takes a GPU where there is one."""
     threads: Annotated[int, Field(ge=1)] = 1
     """CPU threads for each replica."""
+
+    @property
+    def is_own_model(self) -> bool:
+        return not self.prompted and (self.model is None or self.model.endswith(".safetensors"))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_review(cls, given: Any) -> Any:
+        """Version 1 of the settings file may hold `review`, which no longer sets anything."""
+        if isinstance(given, dict):
+            return {key: value for key, value in given.items() if key != "review"}
+        return given
 
     @field_validator("model")
     @classmethod

@@ -10,8 +10,8 @@ from safekv.training.rows import LabelledSpan, Row
 from safekv.training.values import LOCALES, Values
 
 _SLOTS = {
-    "first": "FIRSTNAME|PRENOM",
-    "last": "SURNAME|^NOM$",
+    "first": "FIRST_?NAME|PRENOM",
+    "last": "SURNAME|LAST_?NAME|^NOM$",
     "user": "USERNAME|MENTION",
     "name": "NAME|NOMBRE|DOCTOR|^PERSON$",
     "email": "MAIL|CORREO",
@@ -34,7 +34,7 @@ class Source:
         sizes = [min(len(row.text), 4000) for row in self.rows]
         self._cumulative = list(accumulate(sizes))
         told = sum(any(span.kind == "attribute" for span in row.spans) for row in self.rows)
-        self.weight = sum(sizes) ** 0.5 * (1 + 3 * told / len(self.rows))
+        self.weight = sum(sizes) ** 0.4 * (1 + 3 * told / len(self.rows))
         """A small file is heard too. Disclosures count extra: they vary most."""
 
     def draw(self, rng: random.Random, values: Values) -> Example:
@@ -70,8 +70,13 @@ def _value(span: LabelledSpan, value: str, rng: random.Random, values: Values) -
     slot = next((slot for slot, types in _SLOTS.items() if re.search(types, span.type, re.I)), "id")
     if slot in ("name", "user") and value.istitle() and " " not in value:
         slot = "first"
-    if slot not in ("id", "street") and rng.random() < 0.75:
-        return values.make(slot)
+    if slot == "name" and value.isalpha() and value.islower():
+        slot = "first"
+    if slot not in ("id", "street") and rng.random() < 0.8:
+        new = values.make(slot)
+        # Transcripts and chats write names in lower case.
+        is_lower = value.islower()
+        return Example.labelled(new.text.lower(), new.spans[0].label) if is_lower else new
     if "DATE" not in span.type:
         value = re.sub(r"\d", lambda _: str(rng.randrange(10)), value)
     return Example.labelled(value, _LABELS.get(slot, "contact"))

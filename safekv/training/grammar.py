@@ -15,6 +15,8 @@ from safekv.training.rows import is_held_out
 from safekv.training.values import LOCALES, Values
 
 _MARKS = {"»": "disclosure", "›": "secret"}
+_WHOLE_FILES = ("basics.txt", "dialogue.txt", "machines.txt")
+"""Nothing is held out of these: each line is a kind of its own, or others build on it."""
 _LITERALS = str.maketrans("⟨⟩¦", "{}|")
 
 
@@ -34,8 +36,7 @@ def _read_sections(language: str, hold_out: bool) -> dict[str, list[str]]:
     sections: dict[str, list[str]] = {}
     folders = (files(__package__) / "phrases" / name for name in ("all", language))
     for file in sorted((file for folder in folders for file in folder.iterdir()), key=str):
-        # The other files build on the basics, so those stay whole.
-        is_thinned = hold_out and file.name != "basics.txt"
+        is_thinned = hold_out and file.name not in _WHOLE_FILES
         for block in re.split(r"^## ", file.read_text("utf-8"), flags=re.M)[1:]:
             title, *lines = block.splitlines()
             kept = (line for line in lines if line and not (is_thinned and is_held_out(line)))

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from safekv.training.corpus import Source
 from safekv.training.example import Example, join
 from safekv.training.grammar import Phrases
+from safekv.training.layouts import dialogue, file_name
 from safekv.training.places import Finder, Places
 from safekv.training.records import record
 from safekv.training.rows import Row, is_held_out
@@ -25,6 +26,7 @@ _TRIES = 30
 
 class Mixture:
     def __init__(self, files: Sequence[Sequence[Row]], seed: int, hold_out: bool = False) -> None:
+        self._seed = seed
         self._rng = random.Random(seed)
         self._phrases = Phrases(self._rng, hold_out)
         files = [
@@ -40,9 +42,9 @@ class Mixture:
         )
         self._places = Places(self._rng)
         self._recipes = {
-            self._clean_excerpt: 40,
-            self._labelled_excerpt: 13,
-            self._private_in_clean: 13,
+            self._clean_excerpt: 55,
+            self._labelled_excerpt: 24,
+            self._private_in_clean: 24,
             self._harmless_in_clean: 32,
             self._private_message: 42,
             self._harmless_message: 32,
@@ -51,7 +53,15 @@ class Mixture:
             self._misplaced: 9,
             self._word_problem: 7,
             self._record: 3,
+            self._dialogue: 16,
+            self._file_name: 7,
+            self._machine_output: 20,
+            self._note: 20,
         }
+
+    def go_to(self, place: int) -> None:
+        """What is drawn next depends on the seed and `place` alone."""
+        self._rng.seed(f"{self._seed}:{place}")
 
     def draw(self) -> Example:
         self._pick_language()
@@ -123,7 +133,7 @@ class Mixture:
             return host.replaced(*place, self._say("{name}"))
         if self._rng.random() < 0.35:
             self._pick_language()
-        guest = self._rng.choices((self._private_phrase, self._record, self._sentence), (6, 1, 2))
+        guest = self._rng.choices((self._private_phrase, self._record, self._sentence), (6, 1, 3))
         return self._splice(host, guest[0]())
 
     def _harmless_in_clean(self) -> Example:
@@ -200,3 +210,21 @@ class Mixture:
 
     def _record(self) -> Example:
         return record(self._phrases, self._rng)
+
+    def _dialogue(self) -> Example:
+        return self._perhaps_in_clean(dialogue(self._phrases, self._rng))
+
+    def _file_name(self) -> Example:
+        return self._perhaps_in_clean(file_name(self._phrases, self._rng))
+
+    def _machine_output(self) -> Example:
+        kinds = "{{machine_text}|{machine_text}|{machine_secret}}"
+        self._phrases.values.language = "en"
+        return self._perhaps_in_clean(self._say(kinds))
+
+    def _note(self) -> Example:
+        self._phrases.values.language = "zh" if self._rng.random() < 0.2 else "en"
+        return self._perhaps_in_clean(self._say("{{private_note}|{harmless_note}}"))
+
+    def _perhaps_in_clean(self, guest: Example) -> Example:
+        return self._splice(self._host(), guest) if self._rng.random() < 0.45 else guest

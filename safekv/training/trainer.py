@@ -1,4 +1,4 @@
-"""Trains the three stages. It is built for a CPU, and spends its steps on the hard examples.
+"""Trains the three stages. It spends its steps on the hard examples.
 
 Examples pass through the stages as they do in use. The skim learns from all of them. The layers
 learn from the stretches that the skim suspects, and mostly from those that the screen gets wrong.
@@ -39,14 +39,19 @@ _SPEEDS = {"skim": 15, "hints": 5, "screen_head": 5, "head": 5}
 
 
 class Trainer:
-    def __init__(self, network: Network, mixture: Mixture, seed: int, threads: int) -> None:
+    def __init__(
+        self, network: Network, mixture: Mixture, seed: int, threads: int, batch: int = 1
+    ) -> None:
         self._network = network
         self._rng = random.Random(seed)
         self._reader = Reader()
-        self._pools = pools(mixture, self._reader)
+        self._pools = pools(mixture, self._reader, batch, threads)
+        self._pass_tokens = batch * TOKENS_PER_PASS
         # Drawing new noise for every pass would take a tenth of the time.
         self._noise = NOISE * torch.randn(_NOISE_ROWS, SMALL.width).to(network.head.weight)
-        self._descent = Descent(network, _SPEEDS, threads)
+        # A GPU takes its work from one queue, so more threads would only contend.
+        is_on_gpu = network.head.weight.is_cuda
+        self._descent = Descent(network, _SPEEDS, 1 if is_on_gpu else threads)
 
     def train(self, steps: int, learning_rate: float) -> Iterator[float]:
         """Yields the loss after each step."""
@@ -56,7 +61,7 @@ class Trainer:
         while True:
             for _ in range(EXTRA_SKIM_POOLS):
                 self._skim(next(self._pools))
-            passes = self._passes(self._skim(next(self._pools)), TOKENS_PER_PASS)
+            passes = self._passes(self._skim(next(self._pools)), self._pass_tokens)
             items = [item for items, _ in passes for item in items]
             losses = chain.from_iterable(self._descent.threads.map(self._screen_losses, passes))
             hard = [
@@ -64,11 +69,11 @@ class Trainer:
                 for item, loss in zip(items, losses, strict=True)
                 if self._rng.random() < max(EASY_SHARE, 1.2 * loss**1.5)
             ]
-            yield from self._passes(hard, TOKENS_PER_PASS)
+            yield from self._passes(hard, self._pass_tokens)
 
     def _skim(self, pool: Sequence[Item]) -> list[Item]:
         """Trains the skim, and returns what it passes on or should have passed on."""
-        passes = self._passes(pool, 2 * TOKENS_PER_PASS)
+        passes = self._passes(pool, 2 * self._pass_tokens)
         suspects: dict[int, list[Item]] = {}
 
         def loss(items: list[Item], batch: Batch) -> Tensor:

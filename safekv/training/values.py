@@ -37,6 +37,12 @@ _ID_MASKS = """######## ######### ########## ####### ###### ############ ?######
     ########? ?#######? ???######## ?###-####-#### ##.###.###-# ###/####/#### ??#?#??## ??-######
     #_##_##_##_###_###_## ??????##?##?###? ####_####_#### ?##-###-###
     ?####### ###########""".split()  # noqa: SIM905
+_DIGIT_WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
+_GIVEN_HAN = (
+    "子梓宇浩欣怡雨诗思涵轩晨一嘉佳俊博文雅婷梦若语晓小海天明志国家振永德春秋雪月云清安宁平"
+    "乐瑞泽睿哲航帆远鸿翔飞龙凤兰芝菲萱蕾琪瑶璇琳珊颖慧敏静淑惠美秀英华荣富康健伟勇毅峰岩松"
+    "柏林森源江河川岚昊旭阳曦昕彦启承立成正光辉庆福祥锦绍景书墨知亦可依如心悦然宜舒婉妍娟"
+)
 _DATES = ("%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%y", "%B %d, %Y", "%d %b %Y")
 
 # Faker takes this list from a set, so its order, and what a seed draws, differs between processes.
@@ -48,7 +54,7 @@ class Values:
         self._rng = rng
         self._fakers: dict[str, Faker] = {}
         self._by_frequency = Faker("en_US")
-        self._by_frequency.seed_instance(rng.getrandbits(32))
+        self._by_frequency.random = rng  # type: ignore[attr-defined]
         people, things = read_names("people"), read_names("things")
         # Faker has few Russian, Arabic or Asian names in Latin letters.
         self._world_names = [
@@ -66,6 +72,7 @@ class Values:
                 "first": self._first,
                 "last": self._last,
                 "namesake": lambda: rng.choice(people),
+                "stock_name": lambda: self._one("John", "Jane") + self._one(" Doe", " Smith"),
             },
             "contact": {
                 "address": lambda: self._fake("address", 0.25).replace("\n", self._one(", ", "\n")),
@@ -77,6 +84,7 @@ class Values:
                 "email": self._email,
                 "phone": self._phone,
                 "user": self._user,
+                "coordinates": lambda: f"{self._decimal(70, 4)}, {self._decimal(170, 4)}",
             },
             "identifier": {
                 "id": self._id,
@@ -91,6 +99,7 @@ class Values:
             },
             "secret": {
                 "password": self._password,
+                "plain_password": lambda: self._term() + self._one(self._term(), self._word(), ""),
                 "key": self._key,
                 "mnemonic": self._mnemonic,
                 "phrase": self._phrase,
@@ -133,6 +142,14 @@ class Values:
             "version": lambda: ".".join(str(rng.randrange(20)) for _ in range(3)),
             "hash": lambda: self._chars(_HEX, *[rng.choice((7, 12, 32, 40, 40, 64))] * 2),
             "uuid": self._uuid,
+            "long_decimal": lambda: self._decimal(rng.choice((1, 1, 99)), 8),
+            "letter": lambda: self._masked("?"),
+            "digits": lambda: self._chars(string.digits, 5, 10),
+            "barcode": lambda: self._fake("ean13"),
+            "epoch": lambda: str(rng.randrange(1_300_000_000, 1_900_000_000)),
+            "reference": lambda: self._chars(_CAPITALS, 5, 8),
+            "handle": self._user,
+            "checksum": lambda: base64.b64encode(rng.randbytes(rng.choice((32, 48)))).decode(),
             "isbn": lambda: self._fake("isbn13"),
             "code": lambda: self._masked(self._one("?#", "??-###", "???-##", "?###", "??##")),
         }
@@ -150,10 +167,14 @@ class Values:
     def _chars(self, alphabet: str, least: int, most: int) -> str:
         return "".join(self._rng.choices(alphabet, k=self._rng.randint(least, most)))
 
+    def _decimal(self, bound: int, least_places: int) -> str:
+        places = least_places + self._rng.randrange(9)
+        return f"{self._rng.uniform(-bound, bound):.{places}f}"
+
     def _faker(self, locale: str) -> Faker:
         if locale not in self._fakers:
             self._fakers[locale] = Faker(locale, use_weighting=False)
-            self._fakers[locale].seed_instance(self._rng.getrandbits(32))
+            self._fakers[locale].random = self._rng  # type: ignore[attr-defined]
         return self._fakers[locale]
 
     def _fake(self, method: str, abroad: float = 0) -> str:
@@ -208,6 +229,10 @@ class Values:
 
     def _name(self) -> str:
         if self.language == "zh":
+            if self._rng.random() < 0.4:
+                # Faker has few given names.
+                given = (self._rng.choice(_GIVEN_HAN) for _ in range(self._rng.choice((1, 2, 2))))
+                return self._faker("zh_CN").last_name() + "".join(given)
             return self._fake("name", 0.2)
         if self._rng.random() < 0.06:
             return str(self._faker(self._one("zh_CN", "ja_JP")).romanized_name())
@@ -239,19 +264,7 @@ class Values:
 
     def _phone(self) -> str:
         if self.language == "en" and self._rng.random() < 0.04:
-            digits = (
-                "zero",
-                "one",
-                "two",
-                "three",
-                "four",
-                "five",
-                "six",
-                "seven",
-                "eight",
-                "nine",
-            )
-            return " ".join(self._rng.choices(digits, k=10))
+            return " ".join(self._rng.choices(_DIGIT_WORDS, k=10))
         return self._fake("phone_number", 0.3)
 
     def _masked(self, mask: str) -> str:

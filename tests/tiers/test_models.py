@@ -5,15 +5,18 @@ import sys
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 from configs.yaml_file import FileError
 from safekv.training.mixture import Mixture
 from tiers.base import Passage
+from tiers.classifier.encoder.base_model import SMALL
 from tiers.classifier.encoder.inputs import Reader
 from tiers.classifier.encoder.onnx_runtime import OnnxRuntime
 from tiers.classifier.encoder.stages import score_tokens
 from tiers.classifier.encoder.torch_runtime import TorchRuntime
-from tiers.classifier.encoder.weights import SHIPPED, read_weights
+from tiers.classifier.encoder.weights import SHIPPED, read_weights, write_weights
+from tiers.classifier.fingerprint import classifier_fingerprint
 from tiers.classifier.reader import load_classifier
 from tiers.settings import ClassifierSettings
 
@@ -24,7 +27,7 @@ def read(text, low=0.3, **settings):
 
 
 def test_int8_agrees_with_the_batched_network_that_gpus_run():
-    weights, reader = read_weights(SHIPPED).stages, Reader()
+    weights, reader = read_weights(SHIPPED), Reader()
     recipe = "Let the dough rest in a warm place until it has doubled. " * 6
     texts = [
         "My name is Margaret Ellison.",
@@ -52,7 +55,7 @@ def stages(runtime, tokens):
 
 @pytest.mark.parametrize("layer", ["skim.head", "screen_head", "head"])
 def test_an_overflow_in_any_stage_reads_as_private(layer):
-    weights, reader = read_weights(SHIPPED).stages, Reader()
+    weights, reader = read_weights(SHIPPED), Reader()
     # The earlier stages pass the text on, and the last one clears it.
     weights["skim.head.weight"][:] = weights["screen_head.weight"][:] = 0
     weights["skim.head.bias"][:] = weights["screen_head.bias"][:] = 0
@@ -112,3 +115,39 @@ def test_a_file_that_is_not_weights_is_refused(tmp_path):
     (tmp_path / "x.safetensors").write_text("no")
     with pytest.raises(FileError, match="cannot read the weights"):
         read("", model=str(tmp_path / "x.safetensors"))
+
+
+@pytest.mark.parametrize(
+    ("header", "more"),
+    [({"version": "3"}, {}), ({"version": "4", "review_base": "x@1"}, {"review.a": np.ones(1)})],
+)
+def test_weights_of_earlier_releases_open(tmp_path, header, more):
+    path, shipped = tmp_path / "old.safetensors", read_weights(SHIPPED)
+    save_file(shipped | more, path, {"format": "safekv-tier2", "base": str(SMALL)} | header)
+    assert read_weights(path).keys() == shipped.keys()
+    assert read("My name is Margaret Ellison.", model=str(path), review=True).private.start == 11
+
+
+def test_weights_without_stages_are_refused(tmp_path):
+    write_weights(tmp_path / "x.safetensors", {"review.a": np.ones(1)})
+    with pytest.raises(FileError, match="no weights for the stages"):
+        read_weights(tmp_path / "x.safetensors")
+
+
+def test_the_fingerprint_follows_the_weights_and_the_thresholds(tmp_path):
+    path = tmp_path / "own.safetensors"
+
+    def fingerprint(content, **settings):
+        path.write_bytes(content)
+        return classifier_fingerprint(ClassifierSettings(model=str(path), **settings))
+
+    assert fingerprint(b"a") == fingerprint(b"a", threads=4)
+    assert len({fingerprint(b"a"), fingerprint(b"b"), fingerprint(b"a", high=0.9)}) == 3
+
+
+def test_a_second_reader_stops_what_the_first_lets_pass():
+    # This tagger marks every person, and the shipped model leaves public figures alone.
+    text, second = "What did Hannah Arendt say about work?", "dslim/distilbert-NER"
+    assert read(text, second_model=second, device="cpu").private is None
+    assert read(text, second_model=second, second_reader=True).private.start == 9
+    assert read("I have epilepsy.", second_model=second, second_reader=True).private

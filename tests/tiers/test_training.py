@@ -1,7 +1,6 @@
 """The generated examples, and `safekv train`."""
 
 import json
-import multiprocessing
 import os
 import random
 import subprocess
@@ -27,7 +26,6 @@ from tiers.settings import ClassifierSettings
 def small_steps(monkeypatch):
     monkeypatch.setattr("safekv.training.pools.POOL_SIZE", 24)
     monkeypatch.setattr("safekv.training.trainer.TOKENS_PER_PASS", 60)
-    monkeypatch.setattr("safekv.training.review_trainer.TOKENS_PER_PASS", 30)
 
 
 @pytest.fixture(autouse=True)
@@ -136,30 +134,25 @@ def test_the_seed_decides_the_weights_whatever_the_threads(tmp_path):
         return read_weights(out)
 
     first, again, other = trained(1, 1), trained(1, 2), trained(2, 1)
-    assert all(map(are_equal, first, again))
-    assert not any(map(are_equal, first, other))
-
-
-def test_either_part_can_be_trained_alone(tmp_path):
-    out, shipped = tmp_path / "out.safetensors", read_weights(SHIPPED)
-    for steps, review_steps in ("01", "10"):
-        options = ["--steps", steps, "--review-steps", review_steps]
-        assert main(["train", "--out", str(out), *options]) == 0
-        unchanged = list(map(are_equal, read_weights(out), shipped))
-        assert unchanged == [steps == "0", review_steps == "0"]
-        assert not multiprocessing.active_children()
+    assert are_equal(first, again)
+    assert not are_equal(first, other)
 
 
 def test_training_from_the_hubs_encoders_gives_a_whole_model(tmp_path):
     out = tmp_path / "out.safetensors"
     assert main(["train", "--out", str(out), "--start", "base", "--steps", "1"]) == 0
-    assert [part.keys() for part in read_weights(out)] == [p.keys() for p in read_weights(SHIPPED)]
+    assert read_weights(out).keys() == read_weights(SHIPPED).keys()
 
 
-@pytest.mark.parametrize("options", [[], ["--start", "base", "--review-steps", "1"]])
-def test_no_steps_are_refused_unless_there_are_stages_to_review(options, tmp_path, capsys):
-    assert main(["train", "--out", f"{tmp_path}/a.safetensors", "--steps", "0", *options]) == 2
-    assert "--steps 0 needs" in capsys.readouterr().err
+def test_a_teacher_adds_the_names_that_a_row_lacks_and_changes_no_label(tmp_path):
+    text = "Margaret Ellison met Tobias Wrenfield today."
+    own = {"start": 0, "end": 8, "type": "", "class": "secret"}
+    (tmp_path / "own.jsonl").write_text(json.dumps({"text": text, "spans": [own]}))
+    command = ["label", f"{tmp_path}/own.jsonl", "--teacher", "dslim/distilbert-NER", "--out"]
+    assert main([*command, f"{tmp_path}/new"]) == 0
+    kept, added = json.loads((tmp_path / "new/own.jsonl").read_text())["spans"]
+    assert (kept, text[added["start"] : added["end"]]) == (own, "Tobias Wrenfield")
+    assert main([*command, str(tmp_path)]) == 2
 
 
 def test_invented_cities_are_the_same_in_every_process():

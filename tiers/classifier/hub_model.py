@@ -1,7 +1,7 @@
-"""Any Hugging Face token classifier as Tier 2's model."""
+"""Any Hugging Face token classifier as Tier 2's model or its second reader."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import Any
 
 import torch
@@ -17,13 +17,16 @@ _HARMLESS_LABELS = {"o", "misc", "org", "loc"}
 """General-purpose taggers also mark products, firms and countries, which identify nobody."""
 
 
-def load_pretrained(loader: Any, name: str, settings: ClassifierSettings) -> tuple[Any, Any]:
-    """The model, on its device, and its tokenizer."""
+def load_pretrained(
+    loader: Any, name: str, settings: ClassifierSettings, setting: str = "tier2.model"
+) -> tuple[Any, Any]:
+    """The model, on its device, and its tokenizer. Errors name `setting`."""
     torch.set_num_threads(settings.threads)
     device = choose_device(settings.device)
-    precision = torch.float32 if device == "cpu" else torch.float16
-    model = from_pretrained(loader, name, "tier2.model", dtype=precision).to(device).eval()
-    return model, from_pretrained(transformers.AutoTokenizer, name, "tier2.model")
+    # On a GPU, the precision that it was saved in: one made for bf16 can overflow in fp16.
+    precision = torch.float32 if device == "cpu" else "auto"
+    model = from_pretrained(loader, name, setting, dtype=precision).to(device).eval()
+    return model, from_pretrained(transformers.AutoTokenizer, name, setting)
 
 
 def from_pretrained(loader: Any, name: str, setting: str, **options: Any) -> Any:
@@ -43,16 +46,18 @@ def from_pretrained(loader: Any, name: str, setting: str, **options: Any) -> Any
 
 
 class HubScorer:
-    def __init__(self, settings: ClassifierSettings) -> None:
+    def __init__(
+        self, name: str, settings: ClassifierSettings, setting: str, ignored: Set[str] = frozenset()
+    ) -> None:
         loader = transformers.AutoModelForTokenClassification
-        self._model, self._tokenizer = load_pretrained(loader, str(settings.model), settings)
+        self._model, self._tokenizer = load_pretrained(loader, name, settings, setting)
         config = self._model.config
         # RoBERTa and its kin reserve two positions.
         positions = getattr(config, "max_position_embeddings", 512) - 2
         self._max_tokens = min(self._tokenizer.model_max_length, positions)
         names = (config.id2label[number].lower() for number in range(config.num_labels))
         self._labels = [re.sub(r"^[bieslu]-", "", name) for name in names]
-        private = [label not in _HARMLESS_LABELS for label in self._labels]
+        private = [label not in _HARMLESS_LABELS | ignored for label in self._labels]
         self._is_private = torch.tensor(private, device=self._model.device)
 
     def encode(self, text: str) -> str | None:

@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 import regex
 
 from tiers.base import Finding, Passage, Reading
-from tiers.classifier.scorer import Mark, Scorer
+from tiers.classifier.device import choose_device
+from tiers.classifier.scorer import Mark, Scorer, join_marks
+from tiers.classifier.second_reader import IGNORED_LABELS, TwoReaders
 from tiers.classifier.windows import MARGIN_CHARS, REACH_CHARS, Window, windows
 from tiers.normalise import PlainText, normalise
 from tiers.readable import readable
@@ -98,7 +100,7 @@ class _Reader:
 
     def take(self, piece: _Piece, marks: Sequence[Mark]) -> None:
         window, plain = piece.window, piece.plain
-        for span in _join([mark for mark in marks if not self._is_allowed(piece, mark)]):
+        for span in join_marks([mark for mark in marks if not self._is_allowed(piece, mark)]):
             # A prober must not be able to confirm the first characters of a value.
             head = _HEAD_OF_VALUE.match(plain.text, 0, span.start + 1)
             value_start = min(head.start(), span.start) if head else span.start
@@ -127,28 +129,29 @@ class _Reader:
             self.doubts.append(finding)
 
 
-def _join(marks: Sequence[Mark]) -> list[Mark]:
-    """Marks that touch, or have one character between them, are one span with their best score."""
-    spans: list[Mark] = []
-    for mark in sorted(marks):
-        if spans and mark.start <= spans[-1].end + 1:
-            last = spans.pop()
-            best = max(last, mark, key=lambda one: one.score)
-            mark = best._replace(start=last.start, end=max(last.end, mark.end))
-        spans.append(mark)
-    return spans
-
-
 def load_classifier(settings: ClassifierSettings) -> Classifier:
-    """Downloads the model if it is not cached. A cached one is loaded without the network."""
+    """Downloads the models if they are not cached. Cached ones are loaded without the network."""
+    scorer = _first_reader(settings)
+    wanted = settings.second_reader
+    if wanted == "auto":
+        wanted = settings.is_own_model and choose_device(settings.device) != "cpu"
+    if wanted:
+        from tiers.classifier.hub_model import HubScorer
+
+        second = HubScorer(settings.second_model, settings, "tier2.second_model", IGNORED_LABELS)
+        scorer = TwoReaders(scorer, second)
+    return Classifier(scorer, settings.high)
+
+
+def _first_reader(settings: ClassifierSettings) -> Scorer[Any]:
+    if settings.is_own_model:
+        from tiers.classifier.encoder.scorer import EncoderScorer
+
+        return EncoderScorer(settings)
     if settings.prompted:
         from tiers.classifier.prompted_model import PromptedScorer
 
-        return Classifier(PromptedScorer(settings), settings.high)
-    if settings.model is None or settings.model.endswith(".safetensors"):
-        from tiers.classifier.encoder.scorer import EncoderScorer
-
-        return Classifier(EncoderScorer(settings), settings.high)
+        return PromptedScorer(settings)
     from tiers.classifier.hub_model import HubScorer
 
-    return Classifier(HubScorer(settings), settings.high)
+    return HubScorer(str(settings.model), settings, "tier2.model")

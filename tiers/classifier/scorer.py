@@ -32,3 +32,15 @@ def batches(numbers: Sequence[int], length: Callable[[int], int]) -> Iterator[li
     order = sorted(numbers, key=length)
     for first in range(0, len(order), BATCH_SIZE):
         yield order[first : first + BATCH_SIZE]
+
+
+def join_marks(marks: Sequence[Mark]) -> list[Mark]:
+    """Marks that touch, or have one character between them, are one span with their best score."""
+    spans: list[Mark] = []
+    for mark in sorted(marks):
+        if spans and mark.start <= spans[-1].end + 1:
+            last = spans.pop()
+            best = max(last, mark, key=lambda one: one.score)
+            mark = best._replace(start=last.start, end=max(last.end, mark.end))
+        spans.append(mark)
+    return spans

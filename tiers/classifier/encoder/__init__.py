@@ -1,4 +1,4 @@
-"""Tier 2's default model: a skim, six small layers, and a larger reviewer for close calls."""
+"""Tier 2's default model: a skim of convolutions, then six small transformer layers."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""The two hub encoders that the model builds on. They share a tokenizer."""
+"""The hub encoder that the model builds on."""
 
 import json
 from dataclasses import dataclass
@@ -30,8 +30,6 @@ class HubEncoder:
     num_layers: int
     """How many of its layers are used."""
     norm_epsilon: float
-    prefix: str = ""
-    first_position: int = 0
 
     def __str__(self) -> str:
         return f"{self.repository}@{self.revision}"
@@ -54,7 +52,7 @@ class HubEncoder:
     def weights(self, num_positions: int) -> Weights:
         """All but the word embeddings, under the names that `network.py` gives them."""
         hub = self._tensors()
-        positions = hub["embeddings.position_embeddings.weight"][self.first_position :]
+        positions = hub["embeddings.position_embeddings.weight"]
         segment = hub["embeddings.token_type_embeddings.weight"][0]
         weights = {"positions.weight": positions[:num_positions] + segment}
         for part in ("weight", "bias"):
@@ -72,7 +70,7 @@ class HubEncoder:
         file = np.asarray(np.memmap(self.file("model.safetensors"), np.uint8, "r"))
         header_end = 8 + int.from_bytes(file[:8].tobytes(), "little")
         return {
-            name.removeprefix(self.prefix): file[header_end:][slice(*entry["data_offsets"])]
+            name: file[header_end:][slice(*entry["data_offsets"])]
             .view(np.float32)
             .reshape(entry["shape"])
             for name, entry in json.loads(file[8:header_end].tobytes()).items()
@@ -86,13 +84,4 @@ SMALL = HubEncoder(
     width=384,
     num_layers=6,
     norm_epsilon=1e-12,
-)
-LARGE = HubEncoder(
-    "FacebookAI/xlm-roberta-base",
-    "e73636d4f797dec63c3081bb6ed5c7b0bb3f2089",
-    width=768,
-    num_layers=8,
-    norm_epsilon=1e-5,
-    prefix="roberta.",
-    first_position=2,
 )

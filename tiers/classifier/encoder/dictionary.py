@@ -29,6 +29,9 @@ class Dictionary:
         self._forms = DefaultDictionaryFactory().get_dictionary("en")
         self._is_one_token = is_one_token
 
+    def is_common(self, word: str) -> bool:
+        return word in self._forms
+
     def read(self, text: str) -> tuple[str, NDArray[np.int64]]:
         """The text with its words in their usual letter case, and each character's `Entry`."""
         entries = np.zeros(len(text) + 1, np.int64)

@@ -46,11 +46,7 @@ class Graph:
         return name
 
     def parameters(self, name: str) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        """A change of low rank is added only now, so that one matrix at a time is held whole."""
-        weight = self._weights[f"{name}.weight"]
-        if f"{name}.left" in self._weights:
-            weight = weight + self._weights[f"{name}.left"] @ self._weights[f"{name}.right"]
-        return weight, self._weights[f"{name}.bias"]
+        return self._weights[f"{name}.weight"], self._weights[f"{name}.bias"]
 
     def linear(self, states: str, matrix: NDArray[np.float32], bias: NDArray[np.float32]) -> str:
         scales = np.maximum(np.abs(matrix).max(1), 1e-8) / np.float32(_LARGEST_WEIGHT)

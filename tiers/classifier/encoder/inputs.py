@@ -65,14 +65,14 @@ class Reader:
         self._tokenizer.no_padding()
         self._tokenizer.encode_special_tokens = True
         self._public_names = PublicNames(read_names("people", "things", "places", "demonyms"))
-        self._dictionary = Dictionary(self._is_one_token)
+        self.dictionary = Dictionary(self._is_one_token)
         self.vectors = SMALL.word_embeddings()
 
     def _is_one_token(self, word: str) -> bool:
         return self._tokenizer.token_to_id(f"▁{word}") is not None
 
     def tokens(self, text: str) -> Tokens:
-        recased, entry_at = self._dictionary.read(text)
+        recased, entry_at = self.dictionary.read(text)
         encoding = self._tokenizer.encode(recased)
         spans = np.array(encoding.offsets, np.int64)
         codes = np.frombuffer(f"{text} ".encode("utf-32-le"), np.uint32)

@@ -1,6 +1,6 @@
 """The network in torch, for training and for GPUs. `onnx_runtime.py` has it for CPUs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -35,14 +35,22 @@ class Batch(NamedTuple):
     def of(cls, texts: Sequence[Tokens], vectors: NDArray[np.float32], like: Tensor) -> Self:
         """Padded, and on the device and in the precision of `like`."""
 
-        def padded(rows: Sequence[NDArray[np.generic]]) -> Tensor:
-            return pad_sequence([torch.from_numpy(row) for row in rows], True).to(like.device)
+        lengths = np.array([len(text) for text in texts])
+        is_token = np.arange(lengths.max()) < lengths[:, None]
 
+        def padded(rows: Sequence[NDArray[np.generic]]) -> Tensor:
+            flat = torch.from_numpy(np.concatenate(rows)).to(like.device)
+            table = flat.new_zeros((*is_token.shape, *flat.shape[1:]))
+            table[mask] = flat
+            return table
+
+        mask = torch.from_numpy(is_token).to(like.device)
+        hints = [text.hints for text in texts]
         return cls(
             padded([vectors[text.ids] for text in texts]).to(like.dtype),
-            {name: padded([text.hints[name] for text in texts]) for name in HINTS},
+            {name: padded([row[name] for row in hints]) for name in HINTS},
             padded([text.places for text in texts]),
-            padded([np.ones(len(text), bool) for text in texts]),
+            mask,
         )
 
 
@@ -83,17 +91,17 @@ class Skim(nn.Module):
 
 
 class Layer(nn.Module):
-    def __init__(self, base: HubEncoder, linear: Callable[[int, int], nn.Module]) -> None:
+    def __init__(self, base: HubEncoder) -> None:
         super().__init__()
-        self.qkv = linear(base.width, 3 * base.width)
-        self.mix = linear(base.width, base.width)
+        self.qkv = nn.Linear(base.width, 3 * base.width)
+        self.mix = nn.Linear(base.width, base.width)
         self.mix_norm = nn.LayerNorm(base.width, base.norm_epsilon)
-        self.up = linear(base.width, 4 * base.width)
-        self.down = linear(4 * base.width, base.width)
+        self.up = nn.Linear(base.width, 4 * base.width)
+        self.down = nn.Linear(4 * base.width, base.width)
         self.down_norm = nn.LayerNorm(base.width, base.norm_epsilon)
 
     def forward(self, states: Tensor, is_token: Tensor) -> Tensor:
-        qkv = self.qkv(states).to(states)  # On a CPU, attention is slower in bf16.
+        qkv = self.qkv(states)
         query, key, value = qkv.unflatten(-1, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
         seen = functional.scaled_dot_product_attention(query, key, value, is_token[:, None, None])
         states = self.mix_norm(states + self.mix(seen.transpose(1, 2).flatten(2)))
@@ -114,7 +122,7 @@ class Network(nn.Module):
         self.positions = nn.Embedding(MAX_TOKENS, SMALL.width)
         self.hints = Hints(SMALL.width, 0)
         self.norm = nn.LayerNorm(SMALL.width, SMALL.norm_epsilon)
-        self.layers = nn.ModuleList(Layer(SMALL, nn.Linear) for _ in range(SMALL.num_layers))
+        self.layers = nn.ModuleList(Layer(SMALL) for _ in range(SMALL.num_layers))
         self.screen_head = new_head(SMALL)
         self.head = new_head(SMALL)
 

@@ -1,4 +1,4 @@
-"""The stages and the reviewer on ONNX Runtime, for CPUs."""
+"""The stages on ONNX Runtime, for CPUs."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tiers.classifier.encoder.base_model import LARGE, SMALL, Weights
+from tiers.classifier.encoder.base_model import SMALL, Weights
 from tiers.classifier.encoder.graph import Graph
 from tiers.classifier.encoder.inputs import HINTS, MAX_TOKENS, Tokens
 from tiers.classifier.encoder.stages import Floats
@@ -36,16 +36,6 @@ class OnnxRuntime:
 
     def _inputs(self, tokens: Tokens) -> dict[str, NDArray[Any]]:
         return {"vectors": self._vectors[tokens.ids], **tokens.hints}
-
-
-class OnnxReviewer:
-    def __init__(self, weights: Weights, threads: int) -> None:
-        self._vectors = LARGE.word_embeddings()
-        self._review = _review(weights).session(threads)
-
-    def __call__(self, texts: Sequence[Tokens]) -> list[Floats]:
-        inputs = ({"vectors": self._vectors[t.ids], "places": t.places, **t.hints} for t in texts)
-        return [self._review.run(None, one)[0][0] for one in inputs]
 
 
 def _skim(weights: Weights) -> Graph:
@@ -92,18 +82,6 @@ def _finish(weights: Weights) -> Graph:
     graph = Graph(weights, SMALL.norm_epsilon)
     states = graph.input("states", 1, "tokens", SMALL.width)
     for number in range(SCREEN_LAYERS, SMALL.num_layers):
-        states = graph.layer(states, f"layers.{number}")
-    graph.output(graph.head(states, "head"))
-    return graph
-
-
-def _review(weights: Weights) -> Graph:
-    graph = Graph(LARGE.weights(MAX_TOKENS) | weights, LARGE.norm_epsilon)
-    vectors = graph.input("vectors", "tokens", LARGE.width)
-    states = graph.norm(graph.add("Add", vectors, graph.embedding("places", "positions")), "norm")
-    states = graph.add("Sum", states, *(graph.embedding(h, f"hints.{h}") for h in HINTS))
-    states = graph.add("Unsqueeze", states, np.array([0]))
-    for number in range(LARGE.num_layers):
         states = graph.layer(states, f"layers.{number}")
     graph.output(graph.head(states, "head"))
     return graph

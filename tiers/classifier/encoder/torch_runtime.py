@@ -1,17 +1,16 @@
-"""The stages and the reviewer in torch, for GPUs: in half precision, and batched by length."""
+"""The stages in torch, for GPUs: in half precision, and batched by length."""
 
 from collections.abc import Callable, Iterable, Sequence, Sized
 from typing import TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from tiers.classifier.encoder.base_model import LARGE, Weights
+from tiers.classifier.encoder.base_model import Weights
 from tiers.classifier.encoder.inputs import Tokens
 from tiers.classifier.encoder.network import Batch, Network
-from tiers.classifier.encoder.review_network import ReviewNetwork
 from tiers.classifier.encoder.stages import Floats
 from tiers.classifier.scorer import batches
 
@@ -20,8 +19,8 @@ _Input = TypeVar("_Input", bound=Sized)
 
 class TorchRuntime:
     def __init__(self, weights: Weights, vectors: Floats, device: str) -> None:
-        self._network = Network.of(weights)
-        _deploy(self._network, device)
+        precision = torch.float32 if device == "cpu" else torch.float16
+        self._network = Network.of(weights).to(device, precision).requires_grad_(False)
         self._vectors = vectors
 
     def skim(self, texts: Sequence[Tokens]) -> list[Floats]:
@@ -41,23 +40,6 @@ class TorchRuntime:
 
     def _batch(self, texts: Sequence[Tokens]) -> Batch:
         return Batch.of(texts, self._vectors, like=self._network.head.weight)
-
-
-class TorchReviewer:
-    def __init__(self, weights: Weights, device: str) -> None:
-        self._network = ReviewNetwork.of(weights)
-        _deploy(self._network, device)
-        self._vectors = LARGE.word_embeddings()
-
-    def __call__(self, texts: Sequence[Tokens]) -> list[Floats]:
-        def run(some: list[Tokens]) -> list[Tensor]:
-            return [self._network(Batch.of(some, self._vectors, like=self._network.head.weight))]
-
-        return [_floats(logits) for (logits,) in _in_batches(texts, run)]
-
-
-def _deploy(network: nn.Module, device: str) -> None:
-    network.to(device, torch.float32 if device == "cpu" else torch.float16).requires_grad_(False)
 
 
 def _in_batches(
