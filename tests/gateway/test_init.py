@@ -26,7 +26,10 @@ def init(tmp_path, monkeypatch, capsys):
 
 def as_typed(command):
     """The hook's settings and the arguments that a shell gives to the engine."""
-    script = f'show() {{ env | grep ^SAFEKV_; echo; printf "%s\\n" "$@"; }}; vllm() {{ show "$@"; }}; sglang() {{ show "$@"; }}; {command}'
+    script = f"""
+        vllm() {{ env | grep ^SAFEKV_; echo; printf '%s\\n' "$@"; }}
+        sglang() {{ vllm "$@"; }}
+        {command}"""
     variables, words = subprocess.check_output(["bash", "-c", script], text=True).split("\n\n")
     environment = dict(line.split("=", 1) for line in variables.splitlines())
     return HookSettings.from_environment(environment), words.splitlines()
