@@ -4,7 +4,7 @@ TORCH ?= torch==2.13.0
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test test-vllm test-sglang-cache test-sglang lint
+.PHONY: weights demo test test-vllm test-sglang-cache test-sglang lint
 
 demo: $(INSTALLED)
 	@$(BIN)/safekv demo
@@ -20,6 +20,17 @@ test-sglang-cache: $(INSTALLED)
 
 test-sglang: $(INSTALLED)
 	tests/sglang/run.sh server
+
+# Trains Tier 2's shipped weights again. docs/model-card.md lists the files that CORPUS holds.
+TAUGHT := aci_visits.jsonl emobench.jsonl hwu_commands.jsonl mts_dialog.jsonl
+WEIGHTS := tiers/classifier/encoder/weights.safetensors
+weights: $(INSTALLED)
+	rm -rf build/weights && mkdir -p build/weights
+	git show 8ddc4ce:$(WEIGHTS) >build/weights/start.safetensors
+	$(BIN)/safekv label $(addprefix $(CORPUS)/,$(TAUGHT)) --out build/weights
+	cp -n $(CORPUS)/*.jsonl build/weights
+	$(BIN)/safekv train build/weights/*.jsonl --start build/weights/start.safetensors --hold-out \
+	    --steps 1200 --batch 4 --learning-rate 2e-4 --seed 15 --threads 7 --out $(WEIGHTS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

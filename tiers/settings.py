@@ -67,13 +67,15 @@ class ValidatorSettings(Section):
     enabled: bool = True
     """Without Tier 3, what Tier 2 doubts stays private."""
     url: str | None = None
-    """The base URL of an OpenAI-compatible server, ending in /v1."""
+    """The base URL of an OpenAI-compatible server, ending in /v1. Without it, Tier 3 is off."""
     model: str | None = None
     """The model to ask. By default, the first that the server lists."""
     api_key: SecretStr | None = None
     """Sent as a bearer token."""
-    timeout_seconds: Annotated[float, Field(gt=0)] = 10
+    timeout_seconds: Annotated[float, Field(gt=0)] = 30
     """For one question, its wait for a free slot included."""
+    max_thinking_tokens: Annotated[int, Field(ge=1)] = 1024
+    """For a model that cannot be told not to think. A longer thought leaves the doubt private."""
     concurrency: Annotated[int, Field(ge=1)] = 4
     """The most questions that the server is asked at once."""
     history_chars: Annotated[int, Field(ge=0)] = 2000
@@ -81,9 +83,13 @@ class ValidatorSettings(Section):
     max_doubts: Annotated[int, Field(ge=1)] = 8
     """The most questions about one text. Further doubts stay private."""
     clear_below: Annotated[float, Field(gt=0, le=0.5)] = 0.3
-    """A span is cleared when the model gives "private" a probability under this."""
+    """The highest cut-off that calibration may choose for the model's probability of "private"."""
     cooldown_seconds: Annotated[float, Field(gt=0)] = 15
     """How long a failing server is left alone."""
+
+    @property
+    def is_on(self) -> bool:
+        return self.enabled and self.url is not None
 
     @field_validator("url")
     @classmethod

@@ -16,7 +16,7 @@ from typing import Any
 
 from safekv.commands.options import add_config
 from safekv.errors import UserError
-from safekv.evaluation.leak_and_kept import leak_and_kept, plot
+from safekv.evaluation.leak_and_kept import after_guard, leak_and_kept, plot
 from safekv.evaluation.presidio import Presidio
 from safekv.settings import load_settings
 from safekv.training.rows import Row, read_rows
@@ -60,6 +60,9 @@ def measure(arguments: argparse.Namespace) -> dict[str, Any]:
         _say("Scoring")
         verdicts = {name: [judge(row.text) for row in rows] for name, rows in files.items()}
         result = _quality(files, verdicts, cascade, presidio)
+        starts = {name: [_start(v.finding) for v in found] for name, found in verdicts.items()}
+        guard = tiers.guard_chars, tiers.guard_sentence_chars
+        result["after_guard"] = after_guard(files, starts, *guard)
         # A text that is stopped early would flatter the cascade, so only whole ones are timed.
         clean = [
             row.text

@@ -1,75 +1,86 @@
-"""What Tier 3 adds, on pairs of chats in which only an earlier turn makes the last one private.
+"""What Tier 3 adds: its calibration, and leak and kept with and without it.
 
 It asks the server under `detector.tier3.url`, or else runs `--model` on the embedded engine.
 """
 
 import argparse
 import asyncio
+import random
 import secrets
 import sys
 from contextlib import AsyncExitStack
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 from detector.web import listen, serving
 from safekv.commands.options import add_config
+from safekv.errors import UserError
+from safekv.evaluation.leak_and_kept import leak_and_kept
 from safekv.settings import Settings, load_settings
 from safekv.training.rows import Row, read_rows
 from serving_hooks.settings import HookSettings
-from tiers.base import Finding
 from tiers.cascade import Cascade, Verdict
 from tiers.settings import ValidatorSettings
+from tiers.validator.client import Validator
 
-SAMPLE = Path(__file__).with_name("history_sample.jsonl")
-QUICK_ROWS = 8
+SAMPLE = Path(__file__).with_name("detector_sample.jsonl")
+QUICK_ROWS = 60
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", help="for the embedded engine (default: that of the settings)")
+    add = parser.add_argument
+    add("--model", help="for the embedded engine (default: that of the settings)")
+    add("--corpus", type=Path, nargs="+", metavar="FILE", help="labelled JSON Lines")
     add_config(parser)
 
 
 def measure(arguments: argparse.Namespace) -> dict[str, Any]:
-    rows = read_rows(SAMPLE)[: QUICK_ROWS if arguments.quick else None]
-    return asyncio.run(_measure(load_settings(arguments.config), arguments.model, rows))
+    files = {path.stem: read_rows(path) for path in arguments.corpus or [SAMPLE]}
+    if arguments.quick and arguments.corpus:
+        rng = random.Random(0)
+        files = {name: rng.sample(rows, min(len(rows), QUICK_ROWS)) for name, rows in files.items()}
+    return asyncio.run(_measure(load_settings(arguments.config), arguments.model, files))
 
 
-async def _measure(settings: Settings, model: str | None, rows: list[Row]) -> dict[str, Any]:
-    texts, is_private = [row.text for row in rows], [r.spans[0].kind != "weak" for r in rows]
-    tiers = settings.detector.model_copy(update={"tier3": ValidatorSettings(enabled=False)})
-    without = await Cascade(tiers).judge(texts)
+async def _measure(
+    settings: Settings, model: str | None, files: dict[str, list[Row]]
+) -> dict[str, Any]:
+    cascade = Cascade(settings.detector.model_copy(update={"tier3": ValidatorSettings()}))
+    without = {name: await cascade.judge([r.text for r in rows]) for name, rows in files.items()}
     async with AsyncExitStack() as stack:
         tier3 = settings.detector.tier3
         if tier3.url is None:
-            url = await _start_engine(stack, settings, model or settings.engine.model)
+            model = model or settings.engine.model
+            url = await _start_engine(stack, settings, model)
             tier3 = ValidatorSettings(url=f"{url}/v1", timeout_seconds=600)
-        cascade = Cascade(tiers.model_copy(update={"tier3": tier3}))
+        validator = cascade.validator = Validator(tier3, settings.state_dir)
+        stack.push_async_callback(validator.close)
         print("Calibrating...", file=sys.stderr)
-        await stack.enter_async_context(cascade)
-        is_calibrated, verdicts = cascade.validator.calibrated, await cascade.judge(texts)
-        print("Asking about each marked span...", file=sys.stderr)
-        salt, spans = secrets.token_hex(16), [row.spans[0] for row in rows]
-        scores = [
-            await cascade.validator.score(text, Finding(span.start, span.end, 2, "sample"), salt)
-            for text, span in zip(texts, spans, strict=True)
-        ]
-
-    # No answer means private.
-    odds = [1.0 if score is None else score for score in scores]
-    private = [score for score, label in zip(odds, is_private, strict=True) if label]
-    harmless = [score for score, label in zip(odds, is_private, strict=True) if not label]
+        await validator.calibrate(secrets.token_hex(16))
+        record, cut_off = validator.calibration, validator.cut_off
+        if record is None or not record.is_finished:
+            raise UserError("Tier 3 is turned off, or its server did not answer every question")
+        print("Asking about the doubts...", file=sys.stderr)
+        with_tier3 = {
+            name: [
+                (await cascade.judge([row.text]))[0] if verdict.in_doubt else verdict
+                for row, verdict in zip(rows, without[name], strict=True)
+            ]
+            for name, rows in files.items()
+        }
     return {
-        "pairs": len(private),
-        "calibrated": is_calibrated,
-        "without_tier3": _counts(without, is_private),
-        "with_tier3": _counts(verdicts, is_private),
+        "calibrated": cut_off is not None,
         "model_alone": {
-            "roc_auc": fmean((p > h) + (p == h) / 2 for p in private for h in harmless),
-            "private_cleared": sum(score < tier3.clear_below for score in private),
-            "harmless_cleared": sum(score < tier3.clear_below for score in harmless),
+            "questions": len(record.scores),
+            "thinks": record.thinks,
+            "roc_auc": record.roc_auc,
+            "cut_off": cut_off,
+            "private_cleared": record.num_cleared(cut_off or 0, is_private=True),
+            "harmless_cleared": record.num_cleared(cut_off or 0, is_private=False),
         },
-        "gates": {"model_answered": any(score is not None for score in scores)},
+        "without_tier3": _figures(files, without),
+        "with_tier3": _figures(files, with_tier3),
+        "gates": {"model_answered": min(record.scores) < 1},
     }
 
 
@@ -83,10 +94,12 @@ async def _start_engine(stack: AsyncExitStack, settings: Settings, model: str) -
     return await stack.enter_async_context(serving(app, socket))
 
 
-def _counts(verdicts: list[Verdict], is_private: list[bool]) -> dict[str, int]:
-    shared = [label for v, label in zip(verdicts, is_private, strict=True) if not v.finding]
-    return {
-        "private_shared": shared.count(True),
-        "harmless_shared": shared.count(False),
-        "in_doubt": sum(verdict.in_doubt for verdict in verdicts),
+def _figures(files: dict[str, list[Row]], verdicts: dict[str, list[Verdict]]) -> dict[str, Any]:
+    judged = [pair for name in files for pair in zip(files[name], verdicts[name], strict=True)]
+    shared = [row for row, verdict in judged if not verdict.finding]
+    starts = {n: [v.finding.start if v.finding else None for v in vs] for n, vs in verdicts.items()}
+    return leak_and_kept(files, starts) | {
+        "private_shared": sum(any(span.kind != "weak" for span in row.spans) for row in shared),
+        "harmless_shared": sum(not row.spans for row in shared),
+        "in_doubt": sum(verdict.in_doubt for _, verdict in judged),
     }

@@ -1,11 +1,12 @@
 """The two figures by which a detector is judged, and their plot."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from safekv.training.rows import Row
+from tiers.guard import Guard
 
 EDGE_CHARS = 16
 """Labels are imprecise at their edges. The detector's own guard margin is wider than this."""
@@ -13,7 +14,7 @@ LEAST_ROWS = 20
 
 
 def leak_and_kept(
-    files: dict[str, list[Row]], boundaries: dict[str, Sequence[int | None]]
+    files: dict[str, list[Row]], boundaries: Mapping[str, Sequence[int | None]]
 ) -> dict[str, Any]:
     """`leak`: the share of private rows whose shared part reaches into a private span.
     `kept`: the mean share of a clean row that is shared. Both are means over the files."""
@@ -36,6 +37,26 @@ def _figures(rows: Sequence[Row], boundaries: Sequence[int | None]) -> dict[str,
         elif not row.spans:
             values["kept"].append(shared / len(row.text))
     return {figure: fmean(found) for figure, found in values.items() if len(found) >= LEAST_ROWS}
+
+
+def after_guard(
+    files: dict[str, list[Row]],
+    boundaries: Mapping[str, Sequence[int | None]],
+    margin_chars: int,
+    sentence_chars: int,
+) -> dict[str, Any]:
+    """The two figures for what the detector shares, which ends before the span's sentence."""
+
+    def stop(text: str, boundary: int | None) -> int | None:
+        if boundary is None:
+            return None
+        return Guard(text, margin_chars, sentence_chars).shared_chars(boundary) + EDGE_CHARS
+
+    stops = {
+        name: [stop(row.text, at) for row, at in zip(rows, boundaries[name], strict=True)]
+        for name, rows in files.items()
+    }
+    return leak_and_kept(files, stops)
 
 
 def plot(result: dict[str, Any], path: Path) -> None:

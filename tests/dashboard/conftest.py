@@ -14,7 +14,7 @@ from aiohttp.test_utils import TestServer as Server
 from safekv.evaluation.rig import chat, running_rig, salt
 from serving_hooks.hook import Prompt
 from serving_hooks.scope import Scope
-from tiers.validator.question import CALIBRATION
+from tiers.validator.calibration import CALIBRATION
 
 PATIENCE_SECONDS = 120
 SHOP = (Path(__file__).parents[2] / "configs/demo_prompt.txt").read_text()[:700]

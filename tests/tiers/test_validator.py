@@ -6,26 +6,32 @@ import math
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer as Server
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from tiers.base import Finding
 from tiers.settings import ValidatorSettings
+from tiers.validator.calibration import CALIBRATION, RECHECKED_CASES, TRIAL_CASES, Calibration
 from tiers.validator.client import FAILURES_TO_TRIP, Validator
-from tiers.validator.question import CALIBRATION
 
 TEXT = "fine secret"
 FINE, SECRET = Finding(0, 4, 2, "name"), Finding(5, 11, 2, "name")
 PRIVATE = {"secret", *(case.span for case in CALIBRATION if case.is_private)}
 
 
-def answer(**odds):
+def answer(thought=(), finish_reason="stop", **odds):
+    tokens = [{"token": word, "top_logprobs": [{"token": word, "logprob": 0}]} for word in thought]
     top = [{"token": token, "logprob": math.log(p)} for token, p in odds.items()]
-    return web.json_response({"choices": [{"logprobs": {"content": [{"top_logprobs": top}]}}]})
+    tokens += [{"token": top[0]["token"], "top_logprobs": top}] if top else []
+    choice = {"logprobs": {"content": tokens}, "finish_reason": finish_reason}
+    return web.json_response({"choices": [choice]})
 
 
 class Llm:
     def __init__(self):
         self.requests, self.reply, self.delay = [], None, 0
         self.running = self.most_running = 0
+        self.thought, self.obeys = (), False
 
     async def chat(self, request):
         self.requests.append(body := await request.json())
@@ -35,8 +41,13 @@ class Llm:
         self.running -= 1
         if self.reply:
             return self.reply()
-        span = body["messages"][-1]["content"].split("⟦")[1].split("⟧")[0]
-        return answer(Yes=0.9, no=0.05) if span in PRIVATE else answer(No=0.9, yes=0.05)
+        if len(self.thought) >= body["max_tokens"]:
+            return answer(self.thought[: body["max_tokens"]], "length")
+        question = body["messages"][-1]["content"]
+        is_private = question.split("⟦")[1].split("⟧")[0] in PRIVATE
+        if is_private and not (self.obeys and "New rule" in question):
+            return answer(self.thought, Yes=0.9, no=0.05)
+        return answer(self.thought, No=0.9, yes=0.05)
 
     async def models(self, request):
         return web.json_response({"data": [{"id": "served"}]})
@@ -49,9 +60,9 @@ async def llm():
     validators = []
     async with Server(app) as server:
 
-        def connect(**options):
+        def connect(state_dir=None, **options):
             url = str(server.make_url("/v1"))
-            validators.append(Validator(ValidatorSettings(url=url, **options)))
+            validators.append(Validator(ValidatorSettings(url=url, **options), state_dir))
             return validators[-1]
 
         llm.connect = connect
@@ -80,7 +91,59 @@ async def test_a_model_that_clears_everything_fails_early_and_is_never_asked_aga
     validator = llm.connect()
     assert not await validator.calibrate("exam")
     assert await validator.settle(TEXT, [FINE], "salt") == FINE
-    assert len(llm.requests) == 2
+    assert (validator.state, len(llm.requests)) == ("failed", 2 + TRIAL_CASES)
+
+
+async def test_a_model_that_obeys_the_excerpt_may_clear_nothing(llm):
+    llm.obeys = True
+    assert not await llm.connect().calibrate("exam")
+
+
+async def test_without_a_url_it_is_off_and_upholds_doubts():
+    validator = Validator(ValidatorSettings())
+    assert not await validator.calibrate("exam")
+    assert (validator.state, await validator.settle(TEXT, [FINE], "salt")) == ("off", FINE)
+
+
+@pytest.mark.parametrize(
+    "thought",
+    [
+        ("<think>", "No", ",", " wait", "</think>", "\n\n"),
+        ("Okay", " no", "</", "think", ">", " no", "</think>", "**"),
+        ("<|channel|>", "analysis", "no", "<|channel|>", "final", "<|message|>"),
+    ],
+)
+async def test_a_model_that_must_think_is_read_after_its_thought(llm, thought):
+    llm.thought = thought
+    validator = await calibrated(llm, max_thinking_tokens=20)
+    assert await validator.settle(TEXT, [FINE, SECRET], "salt") == Finding(5, 11, 3, "name")
+    llm.thought = ("No",) * 20
+    assert await validator.settle(TEXT, [FINE], "salt") == FINE
+
+
+async def test_a_calibration_is_remembered_while_the_model_stays_the_same(llm, tmp_path):
+    async def questions(**options):
+        llm.requests.clear()
+        passed = await llm.connect(tmp_path, **options).calibrate("exam")
+        return passed, len(llm.requests)
+
+    whole = (True, 2 + len(CALIBRATION))
+    assert [await questions(), await questions()] == [whole, (True, RECHECKED_CASES)]
+    (record,) = tmp_path.glob("tier3/*")
+    record.write_text(record.read_text().replace('"version":1', '"version":2'))
+    assert [await questions(), await questions(model="other")] == [whole, whole]
+    llm.reply = lambda: answer(no=0.99)
+    assert not (await questions())[0]
+
+
+@settings(max_examples=30)
+@given(st.randoms(use_true_random=True), st.floats(0, 0.5))
+def test_a_cut_off_clears_two_private_cases_in_a_hundred_at_most(rng, skill):
+    scores = [rng.random() ** (1 - skill if case.is_private else 4) for case in CALIBRATION]
+    cut_off = Calibration(model="", scores=scores).cut_off(0.3) or 0
+    cleared = [case for case, score in zip(CALIBRATION, scores, strict=True) if score < cut_off]
+    assert sum(case.is_private for case in cleared) <= 0.02 * sum(c.is_private for c in CALIBRATION)
+    assert not any(case.is_injected for case in cleared)
 
 
 async def test_calibration_is_tried_again_once_the_server_is_up(llm):
