@@ -21,6 +21,7 @@ COMMANDS = {
     "rules": "test or reload the rules",
     "demote": "end the sharing of a prefix, of a tenant's prefixes or of all",
     "mode": "switch between live, shadow and off",
+    "estimate": "replay a request log, to see what would be saved and what exposed",
     "scan": "find where sharing would stop in each prompt of a file",
     "explain": "show why sharing stops where it does in one prompt",
     "train": "train the Tier 2 classifier",

@@ -8,13 +8,14 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
-from safekv.commands.log_options import FILE_HELP, BadRows, add_model, printable
+from safekv.commands.log_options import FILE_HELP, BadRows, add_model
 from safekv.commands.options import add_config, add_json
 from safekv.errors import UserError
 from safekv.request_log import BadRow, Rendered, Renderer, Request, read_log
 from safekv.request_log.blocks import SharedBlocks, shared_blocks
 from safekv.request_log.boundary import Boundary, find_boundaries
 from safekv.settings import load_settings
+from safekv.terminal import printable
 from tiers.cascade import Cascade
 from tiers.settings import TierSettings
 

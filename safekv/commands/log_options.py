@@ -1,6 +1,5 @@
 """What the commands that read requests have in common."""
 
-import re
 import sys
 from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable, Iterable, Iterator
@@ -11,12 +10,12 @@ from rich.console import Console
 from rich.progress import Progress
 
 from safekv.request_log import BadRow, Request
+from safekv.terminal import printable
 
 T = TypeVar("T")
 
 FILE_HELP = "requests as JSON Lines, JSON, CSV or plain text, gzipped or not; - for standard input"
 _MAX_BAD_ROWS_SHOWN = 100
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def add_model(parser: ArgumentParser, *, required: bool) -> None:
@@ -43,11 +42,6 @@ def progress_bar() -> Progress:
         redirect_stdout=sys.stdout.isatty(),
         disable=not console.is_terminal,
     )
-
-
-def printable(text: str) -> str:
-    """Of the same length, and with nothing that a terminal would obey."""
-    return _CONTROL.sub("\ufffd", text.replace("\r", " "))
 
 
 class BadRows:

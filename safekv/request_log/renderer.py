@@ -1,7 +1,9 @@
 """Makes a request's prompt as vLLM's server does, with the model's tokenizer and chat template."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -60,6 +62,10 @@ class Renderer:
             for name, value in request.template_options.items()
             if not _NOT_VARIABLES.fullmatch(name)
         }
+        if request.timestamp is not None and "strftime_now" in str(self.tokenizer.chat_template):
+            with suppress(BadRow, ValueError):
+                time = datetime.fromtimestamp(request.seconds() or 0, UTC)
+                options["strftime_now"] = time.strftime  # The template printed that day's date.
         # Transformers refuses a chat of no messages, which a file of tools alone would be.
         conversation = self.conversation(request) or [{"role": "user", "content": ""}]
         try:
