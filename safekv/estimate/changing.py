@@ -38,32 +38,32 @@ class ChangingValue:
 class _Place(NamedTuple):
     node: Node
     position: int
-    value: ChangingValue | None
 
 
 def find_changing_values(traffic: Traffic) -> list[ChangingValue]:
     anchors: dict[bytes, _Place] = {}
-    seen, values = {traffic.root}, dict[ChangingValue, None]()
+    seen, values = {traffic.root}, dict[Node, ChangingValue]()
     for arrival in traffic.in_time_order():
         if (node := arrival.node) in seen:
             continue
         branch = next(above for above in node.upwards() if above.parent in seen)
         seen.update(above for above in node.upwards() if above.start >= branch.start)
-        tokens, value = node.prefix(), None
+        tokens = node.prefix()
         if found := _rejoins(tokens, branch.start, anchors):
             other, start, end, length = found
-            value = other.value or ChangingValue(node, start, end, set(other.node.tenants))
+            if other.node not in values:
+                values[other.node] = ChangingValue(node, start, end, set(other.node.tenants))
+            value = values[node] = values[other.node]
             if start < value.start:
                 value.node, value.start, value.end = node, start, end
             value.tenants.add(arrival.tenant)
             value.num_prompts += 1
             value.lost_tokens += length
-            values[value] = None
         if len(anchors) > _MAX_ANCHORS:
             anchors.clear()
         for position in _anchor_positions(node, branch):
-            anchors[_anchor(tokens, position)] = _Place(node, position, value)
-    return [value for value in values if value.num_prompts >= _MIN_PROMPTS]
+            anchors[_anchor(tokens, position)] = _Place(node, position)
+    return [value for value in dict.fromkeys(values.values()) if value.num_prompts >= _MIN_PROMPTS]
 
 
 def describe(value: ChangingValue, traffic: Traffic) -> tuple[str, str]:

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from safekv.estimate.estimate import Estimate
+from safekv.terminal import printable
 
 _STYLES = {
     "global": ("One cache for all", "#9aa5b1"),
@@ -34,7 +35,9 @@ def draw(estimate: Estimate, result: dict[str, Any]) -> Figure:
     over_time.yaxis.set_major_formatter(PercentFormatter(1))
     by_tenant.set(title="For the largest tenants", xlim=(0, 1))
     by_tenant.xaxis.set_major_formatter(PercentFormatter(1))
-    by_tenant.set_yticks(rows, [name[-_NAME_CHARS:] for name in tenants], parse_math=False)
+    by_tenant.set_yticks(
+        rows, [printable(name[-_NAME_CHARS:]) for name in tenants], parse_math=False
+    )
     by_tenant.invert_yaxis()
     for axes in (over_time, by_tenant):
         axes.spines[["top", "right"]].set_visible(False)

@@ -69,7 +69,9 @@ class SafeKVReplay(Simulation):
         """The cached tokens of each request."""
         secret, time = secrets.token_bytes(), arrivals[0].time
         for arrival in arrivals:
-            self.run(arrival.time - time)
+            gap = min(arrival.time - time, 2 * self.settings.hold_seconds)
+            while (gap := gap - (step := min(gap, self.settings.lease_seconds))) + step:
+                self.run(step)
             time = arrival.time
             policy = Policy.DETECTED if self._setup.votes(arrival.tenant) else Policy.BORROWS
             salt = derive_salt(secret, arrival.tenant, policy=policy)

@@ -128,13 +128,16 @@ def test_branches_are_listed_after_their_common_head(estimate):
     ],
 )
 def test_a_changing_value_at_the_head_is_named(estimate, kind, spell):
-    systems = [f"Request: {spell(n)}\n{RULES + MORE if n % 2 else MORE + RULES}" for n in range(8)]
+    systems = [
+        f"Request: {spell(n)}\n{RULES + MORE if n % 2 else (RULES + MORE).title()}"
+        for n in range(8)
+    ]
     result = estimate([row(f"t{n}", n, system) for n, system in enumerate(systems)])
     cuts = [cut for cut in result["cuts"] if cut["cause"] == "changing_value"]
     assert [(cut["reason"], cut["tenants"]) for cut in cuts] == [(kind, 4)] * 2
-    for cut in cuts:
+    for cut, system in zip(cuts, [(RULES + MORE).title(), RULES + MORE], strict=True):
         assert cut["value"] in map(spell, range(8))
-        assert cut["lost_tokens"] == pytest.approx(3 * head_tokens(RULES + MORE), abs=48)
+        assert cut["lost_tokens"] == pytest.approx(3 * head_tokens(system), abs=48)
 
 
 @pytest.mark.parametrize("name", ["draft.toml", "draft.json"])
