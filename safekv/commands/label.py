@@ -1,4 +1,4 @@
-"""`safekv label`: lets a larger model add the private spans that training rows lack."""
+"""`safekv label`: lets a larger model mark the private spans that training rows lack."""
 
 import argparse
 from pathlib import Path

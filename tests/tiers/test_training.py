@@ -152,6 +152,7 @@ def test_a_teacher_adds_the_names_that_a_row_lacks_and_changes_no_label(tmp_path
     assert main([*command, f"{tmp_path}/new"]) == 0
     kept, added = json.loads((tmp_path / "new/own.jsonl").read_text())["spans"]
     assert (kept, text[added["start"] : added["end"]]) == (own, "Tobias Wrenfield")
+    assert added["class"] == "weak"
     assert main([*command, str(tmp_path)]) == 2
 
 
