@@ -5,6 +5,7 @@ so that no text is lost on the way. A `ValueError` says what is wrong with the b
 """
 
 import json
+from collections.abc import Iterator
 from typing import Any
 
 from safekv.request_log.request import MEDIA, Json, Request, strings
@@ -20,11 +21,14 @@ _NO_TEXT = ("tool_choice", "type", "id", "status", "cache_control", "signature",
 
 def convert(body: Json) -> list[Request]:
     """A completion may hold several prompts."""
+    for key in ("system", "messages", "input"):
+        _set_aside(body, "other fields of parts", list(_beside_texts(body.get(key))))
     has_prompt = any(body.get(key) is not None for key in ("text", "prompt"))
     if body.get("messages") or (body.get("messages") == [] and not has_prompt):
         messages = _objects(body.pop("messages"), "messages")
         if not all(isinstance(message.get("role"), str) for message in messages):
             raise ValueError("each message needs a `role`")
+        messages = [message | {"role": key_name(message["role"])} for message in messages]
         api = "anthropic" if _is_anthropic(body, messages) else "chat"
         chat = _from_anthropic(body, messages) if api == "anthropic" else _from_chat(body, messages)
     elif has_prompt and not (body.get("input") and isinstance(body.get("text", {}), dict)):
@@ -41,6 +45,15 @@ def convert(body: Json) -> list[Request]:
 
 def _with_text(fields: Json) -> Json:
     return {k: v for k, v in fields.items() if k not in _NO_TEXT and any(strings(v))}
+
+
+def _beside_texts(value: Any) -> Iterator[Json]:
+    """What parts of text hold besides it, such as citations."""
+    for item in value if isinstance(value, list) else ():
+        if isinstance(item, dict) and item.get("type") in _TEXT_PARTS:
+            yield _with_text({key: item[key] for key in item if key not in _TEXT_PARTS})
+        elif isinstance(item, dict):
+            yield from _beside_texts(item.get("content") or item.get("output"))
 
 
 def _objects(value: Any, name: str) -> list[Json]:
@@ -79,6 +92,8 @@ def _texts(content: Any, *, is_system: bool = False) -> list[str]:
         text = part.get(kind if kind in ("refusal", "thinking") else "text")
         if kind == "tool_reference":
             text = str(part.get("name") or part.get("tool_name"))
+        elif text is None and part.get("type") in _TEXT_PARTS:
+            continue
         elif kind not in _TEXT_PARTS or not isinstance(text, str):
             text = MEDIA
         if not (is_system and text.startswith(_BILLING_LINE)):
@@ -162,7 +177,7 @@ def _from_anthropic(body: Json, messages: list[Json]) -> list[Json]:
                 if MEDIA in texts:
                     chat.append(_message("user", [MEDIA], index))
             elif kind == "thinking":
-                message["reasoning"] = message.get("reasoning", "") + _texts(part)[0]
+                message["reasoning"] = message.get("reasoning", "") + "".join(_texts(part))
             elif kind != "redacted_thinking":
                 message["content"] += filter(None, _texts(part))
         if message["content"] or role != "user" or content == "":

@@ -180,7 +180,14 @@ def _table(lines: Iterator[str], name: str, head: list[str]) -> Iterator[Row | B
     if twice := [column for column in columns if columns.count(column) > 1]:
         raise BadRow(f"{name}:{header.line}", f"two columns are named {twice[0]!r}")
     csv.field_size_limit(MAX_ROW_CHARS)
-    reader = csv.reader(islice(lines, header.line, None), delimiter=header.separator, strict=True)
+    # A space belongs to the prompt, unless the header shows that all cells begin with one.
+    is_spaced = f"{header.separator} " in head[header.line - 1]
+    reader = csv.reader(
+        islice(lines, header.line, None),
+        delimiter=header.separator,
+        skipinitialspace=is_spaced,
+        strict=True,
+    )
     while True:
         number = header.line + reader.line_num + 1
         place = f"{name}:{number}"

@@ -57,7 +57,7 @@ def test_every_format_gives_up_its_text(tmp_path, renderer, name, content):
             '\ufeffsep=;\r\nLog\r\n Tenant ;TimeStamp;PROMPT\r\n;;\r\na;1772359200000;"x, y\nz"',
         ),
         ("a.tsv", 'prompt\ttenant\ttimestamp\n"x, y\nz"\ta\t2026-03-01 11:00:00+01:00\n'),
-        ("a", 'tenant,timestamp,prompt\na,2026-03-01 10:00,"x, y\nz"\n'),
+        ("a", 'tenant, timestamp, prompt\na, 2026-03-01 10:00, "x, y\nz"\n'),
         ("a.jsonl", [{"prompt": "x, y\nz", "tenant": "a", "timestamp": "2026-03-01T10:00:00Z"}]),
         (
             "litellm.jsonl",
