@@ -4,6 +4,7 @@ import logging
 import math
 from typing import Any
 
+from sglang.srt.environ import envs
 from sglang.srt.mem_cache import registry
 
 from serving_hooks.hook import Hook
@@ -20,20 +21,30 @@ def register() -> None:
 
 def create_cache(context: Any) -> Any:
     # Every SGLang process loads its plugins, and only the scheduler needs these.
-    from serving_hooks.sglang import support
+    from serving_hooks.sglang import ranks, support
     from serving_hooks.sglang.cache import IsolatedCache, SharingCache
 
     support.refuse_unless_isolating(context)
-    hook_settings = HookSettings.from_environment()
-    if reason := support.why_isolated(context):
-        logger.warning("SafeKV caches per tenant, because %s", reason)
-        if context.disable_radix_cache:
-            return registry.default_radix_cache_factory(context)
-        return registry.create_unified_radix_cache(context, cache_class=IsolatedCache)
+    # SGLang reads this next, for a cache of media embeddings that all tenants would share.
+    envs.SGLANG_VLM_CACHE_SIZE_MB.set(0)
+    settings, worker = HookSettings.from_environment(), context.tp_worker
+    reason = support.why_isolated(context)
+    hook = Hook.start(
+        context.model_config.model_path,
+        worker.tokenizer,
+        math.lcm(BLOCK_SIZE, context.params.page_size),
+        settings,
+        isolated_because=reason,
+        rank=ranks.own_rank(),
+    )
+    if hook.isolated_because:
+        logger.warning("SafeKV caches per tenant, because %s", hook.isolated_because)
+    if context.disable_radix_cache:
+        return registry.default_radix_cache_factory(context)
 
-    cache = registry.create_unified_radix_cache(context, cache_class=SharingCache)
-    block_size = math.lcm(BLOCK_SIZE, context.params.page_size)
-    worker = context.tp_worker
-    hook = Hook.start(context.model_config.model_path, worker.tokenizer, block_size, hook_settings)
-    cache.attach(hook, worker.model_runner.forward_stream)
+    cache_class = IsolatedCache if reason else SharingCache
+    cache = registry.create_unified_radix_cache(context, cache_class=cache_class)
+    cache.attach(hook, ranks.agree_on_secret(context, settings), worker.model_runner.forward_stream)
+    if not reason:
+        ranks.extend_broadcast()
     return cache

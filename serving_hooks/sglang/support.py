@@ -30,22 +30,23 @@ def refuse_unless_isolating(context: Any) -> None:
 def why_isolated(context: Any) -> str:
     """Empty if blocks can be lent."""
     params, model = context.params, context.model_config
-    allocator = params.token_to_kv_pool_allocator
+    features, allocator = settings.get_exec().features, params.token_to_kv_pool_allocator
     unsupported = {
         "--disable-radix-cache": context.disable_radix_cache,
-        # All ranks would have to apply an order at the same step.
-        "tensor parallelism": context.tp_size > 1,
         "pipeline parallelism": params.pp_size > 1,
-        "context parallelism": params.attn_cp_size > 1,
+        "context parallelism": params.attn_cp_size > 1 or settings.get_parallel().dcp_enabled,
         "HiCache": context.enable_hierarchical_cache,
-        "a hybrid model": context.is_hybrid_swa or context.is_hybrid_ssm or context.is_dsa,
+        "a hybrid model": context.is_hybrid_swa or context.is_hybrid_ssm,
         "speculative decoding": settings.get_spec().speculative_algorithm,
         "a diffusion model": settings.get_exec().dllm.dllm_algorithm,
         "a model that is not a causal decoder": not model.is_generation or model.is_encoder_decoder,
         "--enable-session-radix-cache": params.enable_session_radix_cache,
+        # These are kept by slot, outside the pool, so a copy would return an earlier request's.
+        "--enable-return-routed-experts": features.enable_return_routed_experts,
+        "--enable-return-indexer-topk": features.enable_return_indexer_topk,
         "--skip-tokenizer-init": context.tp_worker.tokenizer is None,
         "this kind of KV pool": not (
-            type(allocator).__name__ in _PLAIN_ALLOCATORS and _is_plain(allocator.get_kvcache())
+            type(allocator).__name__ in _PLAIN_ALLOCATORS and _can_copy(allocator.get_kvcache())
         ),
     }
     cause = _first(unsupported)
@@ -58,6 +59,11 @@ def _why_refused(context: Any) -> str:
         return (
             f"--speculative-algorithm {drafter} may draft from other tenants' text, which the "
             "speed of a reply would reveal. Use a draft model, such as EAGLE3, or no speculation."
+        )
+    if context.model_config.is_multimodal and settings.get_mm().mm_preprocess_cache_size_mb != 0:
+        return (
+            "SGLang may cache preprocessed media by content alone, so a fast reply would show that "
+            "another tenant sent the same file. Add --mm-preprocess-cache-size-mb 0."
         )
     for endpoint in _kv_event_endpoints():
         try:
@@ -93,13 +99,17 @@ def _kv_event_endpoints() -> list[str]:
     return list(filter(None, [events.endpoint, events.replay_endpoint]))
 
 
-def _is_plain(pool: Any) -> bool:
-    """Whether a slot's KV is one row of each key and value buffer, and nothing else."""
-    return (
-        type(pool).__name__ == "MHATokenToKVPool"
-        and pool.kv_cache_layout == "nhd"
-        and type(pool.quant_method).__name__ == "UnquantizedKVCacheMethod"
-    )
+def _can_copy(pool: Any) -> bool:
+    """Whether the cache's copy moves all that a slot holds. A subclass may hold more."""
+    match type(pool).__name__:
+        case "MHATokenToKVPool":
+            is_unquantized = type(pool.quant_method).__name__ == "UnquantizedKVCacheMethod"
+            return is_unquantized and pool.kv_cache_layout == "nhd"
+        case "MLATokenToKVPool":
+            return True
+        case "DSATokenToKVPool":
+            return pool.index_kpool == 1 and not (pool.use_fp4_indexer or pool.index_k_fp4)
+    return False
 
 
 def _first(conditions: dict[str, Any]) -> str:

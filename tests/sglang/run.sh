@@ -9,7 +9,7 @@ unset PYTHONDONTWRITEBYTECODE
 
 if [[ $1 == cache ]]; then
   OMP_NUM_THREADS=1 exec .venv-sglang/bin/python -m pytest --confcutdir=tests/sglang \
-    --disable-warnings tests/sglang/test_cache.py "${@:2}"
+    --disable-warnings tests/sglang/cache "${@:2}"
 fi
 
 # One of SGLang's listeners binds all interfaces, so it gets a network with loopback alone.

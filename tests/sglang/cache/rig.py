@@ -4,6 +4,7 @@ The tests play the detector, and the part of the scheduler that runs a batch.
 """
 
 import itertools
+import pickle
 import zlib
 from array import array
 from types import SimpleNamespace
@@ -14,18 +15,25 @@ from sglang.srt.managers.req import Req
 from sglang.srt.managers.req_types import FINISH_LENGTH
 from sglang.srt.managers.schedule_policies.planner import SchedulePlanner
 from sglang.srt.managers.scheduler_components.prefill_admission import AddReqResult, PrefillAdder
+from sglang.srt.managers.scheduler_components.request_receiver import SchedulerRequestReceiver
 from sglang.srt.mem_cache import registry
 from sglang.srt.mem_cache.allocator import PagedTokenToKVPoolAllocator, TokenToKVPoolAllocator
 from sglang.srt.mem_cache.cache_init_params import CacheInitParams
 from sglang.srt.mem_cache.common import checkpoint_kv_cache, evict_from_tree_cache, release_kv_cache
-from sglang.srt.mem_cache.memory_pool import MHATokenToKVPool, ReqToTokenPool
+from sglang.srt.mem_cache.memory_pool import (
+    DSATokenToKVPool,
+    MHATokenToKVPool,
+    MLATokenToKVPool,
+    ReqToTokenPool,
+)
 from sglang.srt.sampling.sampling_params import SamplingParams
 
 from serving_hooks.blocks import Model
 from serving_hooks.hook import Hook
 from serving_hooks.scope import Policy, derive_salt
 from serving_hooks.settings import HookSettings
-from serving_hooks.sglang import plugin
+from serving_hooks.sglang import plugin, ranks
+from serving_hooks.sglang.cache import SharingCache
 from serving_hooks.wire import Copy, Grant, Promote, Renew
 
 SECRET = b"a secret of sixteen bytes"
@@ -44,12 +52,25 @@ def salt(tenant, policy=Policy.DETECTED):
     return derive_salt(SECRET, tenant, policy=policy)
 
 
-class Rig:
-    """A slot's key is its signature, and its value says which namespace computed it."""
+def make_pool(kind, size, page_size):
+    """The pool, and every buffer in it with a row for each slot."""
+    if kind == "mha":
+        pool = MHATokenToKVPool(size, page_size, torch.float32, 1, 2, 2, "cpu", False)
+        return pool, [*pool.k_buffer, *pool.v_buffer]
+    if kind == "mla":
+        pool = MLATokenToKVPool(size, page_size, torch.float32, 1, 1, 2, "cpu", False)
+    else:
+        pool = DSATokenToKVPool(size, page_size, 1, torch.float32, 1, 2, "cpu", 128, False, 2)
+    return pool, pool.kv_buffer
 
-    def __init__(self, page_size=1, core="python", size=512, **context):
+
+class Rig:
+    """One rank. A slot's KV is two numbers: its signature, and the namespace that computed it."""
+
+    def __init__(self, page_size=1, core="python", size=512, pool="mha", stream=None, **context):
+        """Given the first rank's `stream` of broadcasts, this is the second rank."""
         self.size, self.page_size = size, page_size
-        self.pool = MHATokenToKVPool(size, page_size, torch.float32, 1, 1, 2, "cpu", False)
+        self.pool, self.buffers = make_pool(pool, size, page_size)
         options = (torch.float32, "cpu", self.pool, False)
         self.allocator = (
             TokenToKVPoolAllocator(size, *options)
@@ -60,7 +81,12 @@ class Rig:
         params = CacheInitParams(
             False, self.rows, self.allocator, page_size, tree_core_backend=core
         )
-        model = SimpleNamespace(model_path="model", is_generation=True, is_encoder_decoder=False)
+        model = SimpleNamespace(
+            model_path="model",
+            is_generation=True,
+            is_encoder_decoder=False,
+            is_multimodal=context.pop("is_multimodal", False),
+        )
         worker = SimpleNamespace(tokenizer="any", model_runner=SimpleNamespace(forward_stream=None))
         fields = dict.fromkeys(
             ["is_hybrid_swa", "is_hybrid_ssm", "enable_hierarchical_cache"], False
@@ -73,17 +99,45 @@ class Rig:
             model_config=model,
             **fields | context,
         )
-        self.now = 0.0
-        settings = HookSettings(detector="ipc://unused")
-        self.hook = Hook(Model("model", b"", BLOCK), settings, clock=lambda: self.now)
+        self.now, self.rank, self.stream = 0.0, int(stream is not None), stream or []
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(Hook, "start", lambda *arguments: self.hook)
+            patch.setattr(Hook, "start", self.start_hook)
+            patch.setattr(ranks, "own_rank", lambda: self.rank)
             self.cache = registry.create_tree_cache(context)
         assert self.cache._tree_core_backend == core
         self.planner = SchedulePlanner("lpm", self.cache, False, False, False, 0.0, False)
         self.waiting, self.running, self.chunked = [], [], None
         self.authors, self.numbers, self.sequence = {}, itertools.count(), itertools.count()
         self.on_admission = lambda req, authors: None
+
+    def start_hook(self, name, tokenizer, block_size, settings, **options):
+        """It has an address, so it publishes, and no link, so the mailbox is the test's."""
+        clock = (lambda: pytest.fail("read its clock")) if self.rank else (lambda: self.now)
+        settings = HookSettings(detector="ipc://unused")
+        self.hook = Hook(Model(name, b"", block_size), settings, clock=clock, **options)
+        return self.hook
+
+    def receive(self):
+        """The start of a pass of the scheduler. The broadcast pickles, as SGLang's does."""
+
+        def broadcast(receiver, received, local):
+            if self.rank:
+                return pickle.loads(self.stream.pop(0))
+            self.stream.append(pickle.dumps(messages := [*received, *(local or ())]))
+            return messages
+
+        if type(self.cache) is not SharingCache:
+            return
+        receiver = SimpleNamespace(request_retirer=SimpleNamespace(tree_cache=self.cache))
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(ranks, "_stock_broadcast", broadcast)
+            seeds = SchedulerRequestReceiver._broadcast_reqs_across_ranks(
+                receiver, None if self.rank else []
+            )
+        for seed in seeds:
+            self.waiting.append(
+                Req(seed.rid, "", seed.input_ids, seed.sampling_params, cache_salt=seed.cache_salt)
+            )
 
     def submit(self, cache_salt, token_ids, max_new_tokens=1, **options):
         sampling = SamplingParams(max_new_tokens=max_new_tokens)
@@ -94,12 +148,16 @@ class Rig:
 
     def ask(self, cache_salt, token_ids=TEXT, chunk_tokens=None, **options):
         req = self.submit(cache_salt, token_ids, **options)
+        self.run(chunk_tokens)
+        assert req.finished()
+        return req.cached_tokens
+
+    def run(self, chunk_tokens=None):
         for _ in range(20):
+            self.receive()
             self.prefill(chunk_tokens)
             self.decode()
-        assert req.finished()
         self.check_slots()
-        return req.cached_tokens
 
     def prefill(self, chunk_tokens=None):
         if not (self.waiting or self.chunked):
@@ -163,9 +221,11 @@ class Rig:
             row[first:last] = slots
         author = self.authors.setdefault(req.cache_salt, len(self.authors))
         signed = signatures(req.origin_input_ids + req.output_ids)[start:end]
-        for keys, values in zip(self.pool.k_buffer, self.pool.v_buffer, strict=True):
-            keys[row[start:end].long(), 0, 0] = torch.tensor(signed, dtype=torch.float32)
-            values[row[start:end].long()] = author
+        slots, kv = row[start:end].long(), torch.tensor([[[one, author]] for one in signed])
+        for buffer in self.buffers:
+            buffer[slots] = kv.float()
+        for pages in self.index_pages():
+            pages[slots // page, slots % page * 128] = (kv[:, 0, 0] % 256).byte()
         req.kv.set_row_len(end)
         return True
 
@@ -173,9 +233,16 @@ class Rig:
         """Checks that the KV is that of the text, and says for each token if it is the tenant's."""
         slots = self.row(req)[:length].long()
         expected = signatures(req.origin_input_ids + req.output_ids)[:length]
-        assert all(keys[slots].flatten().tolist() == expected for keys in self.pool.k_buffer)
+        assert all(buffer[slots, 0, 0].tolist() == expected for buffer in self.buffers)
+        for pages in self.index_pages():
+            found = pages[slots // self.page_size, slots % self.page_size * 128]
+            assert found.tolist() == [signature % 256 for signature in expected]
         own = self.authors.get(req.cache_salt)
-        return [author == own for author in self.pool.v_buffer[-1][slots].flatten().tolist()]
+        return [author == own for author in self.buffers[-1][slots, 0, 1].tolist()]
+
+    def index_pages(self):
+        """Sparse attention also keeps a key of 128 bytes for each token, by page."""
+        return self.pool.index_key_cache.buffer if type(self.pool) is DSATokenToKVPool else []
 
     def check_slots(self):
         """Each page is in one place: free, in the tree, or with one request."""
@@ -192,7 +259,9 @@ class Rig:
 
     def order(self, kind, *fields):
         mailbox = self.hook.mailbox
-        assert mailbox.deliver(kind(mailbox.boot, 0, "test", next(self.sequence), *fields), 1)
+        assert mailbox.deliver(
+            kind(mailbox.boot, mailbox.epoch, "test", next(self.sequence), *fields), 1
+        )
 
     def promote(self, num_blocks, publish=None, barred=frozenset()):
         publish = publish or self.hook.mailbox.take_publish()
@@ -201,3 +270,10 @@ class Rig:
         self.order(Promote, [Grant(digests, [copy], barred)])
         self.order(Renew, self.now, 10)
         return digests
+
+    def restart_detector(self):
+        """The next order is of another stream. The new detector then renews, with no grants."""
+        mailbox = self.hook.mailbox
+        assert not mailbox.deliver(Renew(mailbox.boot, mailbox.epoch, "new", 0, self.now, 10), 1)
+        self.sequence = itertools.count()
+        self.order(Renew, self.now, 10)

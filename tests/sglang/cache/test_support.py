@@ -1,0 +1,87 @@
+import json
+import logging
+from types import SimpleNamespace
+
+import pytest
+from sglang.srt.environ import envs
+
+from serving_hooks.sglang.cache import IsolatedCache, SharingCache
+from tests.sglang.cache.rig import Rig, salt
+
+
+@pytest.mark.parametrize(
+    ("cause", "arguments", "context"),
+    [
+        ("context parallelism", {"tp_size": 2, "dcp_size": 2}, {}),
+        ("--enable-return-routed-experts", {"enable_return_routed_experts": True}, {}),
+        ("speculative decoding", {"speculative_algorithm": "EAGLE3"}, {}),
+    ],
+)
+def test_what_cannot_share_says_why(configure, caplog, cause, arguments, context):
+    configure(**arguments)
+    with caplog.at_level(logging.WARNING):
+        rig = Rig(**context)
+    assert type(rig.cache) is IsolatedCache and cause in caplog.text
+    assert cause in rig.hook.hello().isolated_because
+    assert [rig.ask(name) for name in (salt("a"), salt("a"), None, None)] == [0, 69, 0, 0]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"hicache_storage_backend": "file"},
+        {"enable_lmcache": True},
+        {"disaggregation_mode": "decode"},
+    ],
+)
+def test_other_stores_of_kv_are_refused(configure, arguments):
+    configure(**arguments)
+    with pytest.raises(ValueError, match=f"--{next(iter(arguments)).replace('_', '-')}"):
+        Rig()
+
+
+@pytest.mark.parametrize("has_no_cache", [False, True])
+def test_drafts_from_other_tenants_text_are_refused(configure, has_no_cache):
+    configure(speculative_algorithm="ngram")
+    with pytest.raises(ValueError, match="ngram may draft from other tenants' text"):
+        Rig(disable_radix_cache=has_no_cache)
+
+
+@pytest.mark.parametrize(
+    ("events", "exposed"),
+    [
+        ({"publisher": "zmq"}, "tcp://*:5557"),
+        ({"publisher": "zmq", "endpoint": "tcp://router:5557"}, "tcp://router:5557"),
+        ({"publisher": "zmq", "endpoint": "ipc://x", "replay_endpoint": "tcp://*:1"}, "tcp://*:1"),
+        ({"publisher": "zmq", "endpoint": "tcp://127.0.0.1:5557", "bind": True}, None),
+        ({"publisher": "null"}, None),
+    ],
+)
+def test_kv_events_must_stay_on_this_machine(configure, events, exposed):
+    """Only the cache is built, so no socket is opened."""
+    configure(kv_events_config=json.dumps(events))
+    if exposed:
+        with pytest.raises(ValueError, match="tokens and salt") as refusal:
+            Rig()
+        assert exposed in str(refusal.value)
+    else:
+        assert type(Rig().cache) is SharingCache
+
+
+def test_media_are_not_cached_across_tenants(configure, monkeypatch):
+    monkeypatch.setenv("SGLANG_VLM_CACHE_SIZE_MB", "100")
+    with pytest.raises(ValueError, match="Add --mm-preprocess-cache-size-mb 0"):
+        Rig(is_multimodal=True)
+    configure(mm_preprocess_cache_size_mb=0)
+    assert type(Rig(is_multimodal=True).cache) is SharingCache
+    assert envs.SGLANG_VLM_CACHE_SIZE_MB.get() == 0
+
+
+def test_ranks_with_different_settings_are_refused(monkeypatch):
+    gathered = []
+    group = SimpleNamespace(all_gather_object=lambda own: gathered.append(own) or gathered)
+    for _ in range(2):
+        assert type(Rig(tp_size=2, tp_group=group).cache) is SharingCache
+    monkeypatch.setenv("SAFEKV_MODE", "shadow")
+    with pytest.raises(ValueError, match="the same on every node"):
+        Rig(tp_size=2, tp_group=group)
