@@ -1,8 +1,8 @@
-"""The prefix cache: who may read a node, what a request holds while it runs, and where KV lies."""
+"""The prefix cache: what a running request holds, which nodes are shared, and where KV lies."""
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any
@@ -46,18 +46,16 @@ class PrefixCache:
         self.num_storage_faults = 0
         self._is_lent = is_lent
         self._policy = policy
-        self._twins: dict[Key, Key] = {}
+        self._duplicates: dict[Key, Key] = {}
 
     def acquire(self, creator: Creator, keys: list[Key]) -> Path:
-        """Hold the blocks that `keys` name, up to the first that is absent or another's private."""
+        """Hold the blocks that `keys` name, up to the first that is absent. The hook chose them."""
         self.tree.epoch += 1
         path = Path(creator, self.tree.epoch)
         while (start := len(path.blocks)) < len(keys) and keys[start] in self.tree.blocks:
             node = self.tree.match(keys, start)
             if node.creator != creator:
                 node = self._tag(node)
-                if node.is_private:
-                    break
             if self._move(node, tier=0):
                 node.num_hits += 1
                 self._hold(path, node)
@@ -96,9 +94,9 @@ class PrefixCache:
                 for leaf in self._policy(self.tree, tier, store.max_blocks, excess):
                     self._evict(leaf)
 
-    def note_twins(self, pairs: Iterable[tuple[Key, Key]]) -> None:
-        """Each pair is a scope's own key, and a copy of that block which the scope may borrow."""
-        self._twins.update((own, twin) for own, twin in pairs if own in self.tree.blocks)
+    def note_duplicates(self, lent_keys: Mapping[Key, Key]) -> None:
+        """Maps a scope's own keys to the copies that it has borrowed in their place."""
+        self._duplicates.update(lent_keys)
 
     def _hold(self, path: Path, node: Node) -> None:
         # A run follows whichever copy of its head was last read with it.
@@ -131,23 +129,25 @@ class PrefixCache:
                 node.is_private = True
 
     def _reclaim_duplicates(self) -> None:
-        blocks, twins, self._twins = self.tree.blocks, self._twins, {}
+        blocks, lent_keys, self._duplicates = self.tree.blocks, self._duplicates, {}
 
-        def has_twin(key: Key) -> bool:
-            twin = blocks.get(twins.get(key, b""))
+        def has_lent_copy(key: Key) -> bool:
+            lent = blocks.get(lent_keys.get(key, b""))
             return (
-                twin is not None
-                and twin.node.tier <= blocks[key].node.tier
-                and self._is_lent(twin.digest, twins[key])
+                lent is not None
+                and lent.node.tier <= blocks[key].node.tier
+                and self._is_lent(lent.digest, lent_keys[key])
             )
 
-        for key in twins:
+        for key in lent_keys:
             node = blocks[key].node if key in blocks else None
             if node is None or node.num_readers or node.keys[0] != key:
                 continue
-            if length := len(list(takewhile(has_twin, node.keys))):
+            if length := len(list(takewhile(has_lent_copy, node.keys))):
                 duplicate = self.tree.split(node, node.start + length)
-                new_parent = self.tree.split(blocks[twins[duplicate.keys[-1]]].node, duplicate.end)
+                new_parent = self.tree.split(
+                    blocks[lent_keys[duplicate.keys[-1]]].node, duplicate.end
+                )
                 new_parent.epoch = max(new_parent.epoch, duplicate.epoch)
                 self._discard(duplicate, new_parent)
 

@@ -148,7 +148,13 @@ class Engine:
             self.codec.encode_chat([Message.model_validate({"role": "user", "content": "Hello"})])
 
     def _step(self) -> None:
-        self.shared.step(load=len(self._jobs) / (self._settings.max_waiting_requests + 1))
+        borrower = self.shared.borrower
+        borrower.step(load=len(self._jobs) / (self._settings.max_waiting_requests + 1))
+        while seed := borrower.hook.take_seed():
+            request = Request(cache_salt=seed.cache_salt, max_tokens=1)
+            # A seed that finds the queue full is dropped, as tenants come first.
+            with suppress(ApiError):
+                self.submit(Job(request, seed.token_ids, lambda output: None, lambda: True))
 
     def _step_or_stop(self, job: Job) -> None:
         if self._is_closed:

@@ -91,7 +91,7 @@ class Machine(RuleBasedStateMachine):
 
     @rule(tenant=tenants, text=texts, lenders=st.lists(tenants, max_size=8), at_once=st.booleans())
     def request(self, tenant, text, lenders, at_once):
-        """It asks for any mix of copies, lent or not: the tree must refuse on its own."""
+        """It asks for any mix of copies, as one that was borrowed stays readable after a lapse."""
         keys = keys_of(tenant, text)
         for position, lender in enumerate(lenders[: len(keys)]):
             if (lender, keys[position][1]) in self.resident:
@@ -106,7 +106,7 @@ class Machine(RuleBasedStateMachine):
         pairs = list(zip(keys_of(tenant, text), keys_of(lender, text), strict=True))
         on_offer = self.resident & self.rig.lent
         if tenant != lender:
-            self.cache.note_twins(takewhile(lambda pair: pair[1] in on_offer, pairs))
+            self.cache.note_duplicates(dict(takewhile(lambda pair: pair[1] in on_offer, pairs)))
         keys = [
             lent if own not in self.resident and lent in on_offer else own for own, lent in pairs
         ]
@@ -114,8 +114,7 @@ class Machine(RuleBasedStateMachine):
 
     def begin(self, tenant, text, keys, at_once):
         damaged = set(self.stores[-1].damaged)
-        readable = {k for k in self.resident - damaged if k[0] == tenant or k in self.rig.lent}
-        expected = list(takewhile(readable.__contains__, keys))
+        expected = list(takewhile((self.resident - damaged).__contains__, keys))
         path = self.cache.acquire(creator(tenant), keys)
         assert [block.kv for block in path.blocks] == expected
         self.note_losses(are_allowed=bool(damaged & set(keys)))
@@ -212,7 +211,7 @@ TestMachine.settings = settings(max_examples=300, stateful_step_count=40)
 
 def test_private_copies_of_one_text_never_meet():
     rig = Rig(99)
-    assert [rig.ask("A", "abc"), rig.ask("B", "abc", "A", 3), rig.ask("A", "abc")] == [0, 0, 3]
+    assert [rig.ask("A", "abc"), rig.ask("B", "abc"), rig.ask("A", "abc")] == [0, 0, 3]
     assert rig.runs() == {("A", 0, 3, True), ("B", 0, 3, True)}
 
 
@@ -236,7 +235,7 @@ def test_a_run_splits_on_a_partial_promotion():
     rig = Rig(99)
     rig.ask("A", "abcde")
     rig.lent.update(keys_of("A", "ab"))
-    assert rig.ask("B", "abcde", "A", 5) == 2
+    assert rig.ask("B", "abcde", "A", 2) == 2
     assert rig.runs() == {("A", 0, 2, False), ("A", 2, 5, True), ("B", 2, 5, True)}
 
 
@@ -298,19 +297,19 @@ def test_a_duplicate_goes_first_and_its_tail_stays():
     rig.ask("A", "abcd")
     rig.ask("B", "abcdX")
     rig.lent.update(keys_of("A", "abcd"))
-    rig.cache.note_twins(zip(keys_of("B", "abcd"), keys_of("A", "abcd"), strict=True))
+    rig.cache.note_duplicates(dict(zip(keys_of("B", "abcd"), keys_of("A", "abcd"), strict=True)))
     rig.ask("C", "new")
     assert [rig.held(tenant) for tenant in "ABC"] == [4, 1, 6]
     assert rig.ask("B", "abcdX", "A", 4) == 5
 
 
-def test_a_duplicate_stays_if_its_twin_is_in_a_slower_tier():
+def test_a_duplicate_stays_if_the_lent_copy_is_in_a_slower_tier():
     rig = Rig(4, 99)
     rig.now = float("-inf")  # Nobody has a reserve.
     rig.ask("A", "abc")
     rig.ask("B", "abcX")
     rig.lent.update(keys_of("A", "abc"))
-    rig.cache.note_twins(zip(keys_of("B", "abc"), keys_of("A", "abc"), strict=True))
+    rig.cache.note_duplicates(dict(zip(keys_of("B", "abc"), keys_of("A", "abc"), strict=True)))
     rig.ask("C", "n")
     assert rig.stores[1].keys >= set(keys_of("A", "abc"))
     assert rig.held("B") == 4
