@@ -55,7 +55,7 @@ def _broadcast(receiver: Any, received: list[Any] | None, local: list[Any] | Non
     cache = receiver.request_retirer.tree_cache
     if received is not None and (update := _poll(cache)):
         local = [*(local or ()), update]
-    inputs = []
+    inputs: list[Any] = []
     for message in _stock_broadcast(receiver, received, local):
         if isinstance(message, Update):
             with cache.borrower.guard:
