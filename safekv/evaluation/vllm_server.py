@@ -78,6 +78,7 @@ class VllmServer:
 def launch(
     *,
     detector: str | None,
+    weights: Path | None = None,
     dtype: str | None = None,
     options: Sequence[str] = (),
     variables: Mapping[str, str] = {},
@@ -85,13 +86,16 @@ def launch(
     """Yields at once, so that other parts can start meanwhile: call `wait_until_ready`.
 
     `detector` is the hook's SAFEKV_DETECTOR. With None, vLLM runs as it comes, with no hook.
+    `weights` is the folder of another model, which is served with this one's name and tokenizer.
     """
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     # The `vllm` command of the CPU build fails on a lookup of its own name.
     command = [vllm_environment.find_python("server"), "-m", "vllm.entrypoints.openai.api_server"]
-    command += ["--host=127.0.0.1", f"--port={port}", f"--model={MODEL}", "--max-model-len=4096"]
+    command += ["--host=127.0.0.1", f"--port={port}", "--max-model-len=4096"]
+    command += [f"--model={weights or MODEL}", f"--tokenizer={MODEL}"]
+    command += [f"--served-model-name={MODEL}"]
     command += [f"--dtype={dtype or fastest_dtype()}", f"--block-size={BLOCK_SIZE}"]
     command += ["--enforce-eager", "--enable-prompt-tokens-details", *options]
     environment = vllm_environment.variables() | {
