@@ -5,7 +5,7 @@ and it says exactly which characters a block touches, also where one character s
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import sha256
@@ -47,18 +47,13 @@ class Vocabulary:
     @classmethod
     def from_tokenizer(cls, tokenizer: Tokenizer) -> "Vocabulary":
         """Tries each way to spell bytes, and keeps the one that gives a sample text back."""
-        names, added = tokenizer.get_vocab(), tokenizer.get_added_vocab()
         sample = tokenizer.encode(_SAMPLE, add_special_tokens=False)
-        spellings: Iterable[Callable[[str], bytes]] = (_from_byte_level, _from_sentencepiece)
-        for to_bytes in spellings:
-            by_id = {token: to_bytes(name) for name, token in names.items()}
-            by_id |= {token: name.encode() for name, token in added.items()}
-            vocabulary = cls([by_id.get(token, _UNKNOWN) for token in range(max(by_id) + 1)])
+        for vocabulary in map(cls, _spellings(tokenizer)):
             # SentencePiece puts a space before the first word.
             if vocabulary.decode(sample, block_size=1).text.removeprefix(" ") == _SAMPLE:
                 return vocabulary
         raise UnknownTokenizerError(
-            "the tokenizer is neither byte-level BPE nor SentencePiece with byte fallback"
+            "the tokenizer is not byte-level BPE, Tekken or SentencePiece with byte fallback"
         )
 
     @cached_property
@@ -81,6 +76,22 @@ class Vocabulary:
         lengths = (len(block.translate(None, _CONTINUATION_BYTES)) for block in blocks)
         block_ends = list(accumulate(lengths))[:num_valid_blocks]
         return Decoded(text, block_ends, num_valid_bytes == len(raw))
+
+
+def _spellings(tokenizer: Tokenizer) -> Iterator[list[bytes]]:
+    """Each token's bytes, by each way in which a tokenizer may name them."""
+    tekken = getattr(tokenizer, "tokenizer", None)
+    if tekken is not None and hasattr(tekken, "id_to_byte_piece"):
+        # vLLM's wrapper names tokens by decoded text, which loses parts of characters.
+        yield [
+            tekken.id_to_byte_piece(token) or tekken.id_to_piece(token).encode()
+            for token in range(tekken.n_words)
+        ]
+    names, added = tokenizer.get_vocab(), tokenizer.get_added_vocab()
+    for to_bytes in (_from_byte_level, _from_sentencepiece):
+        by_id = {token: to_bytes(name) for name, token in names.items()}
+        by_id |= {token: name.encode() for name, token in added.items()}
+        yield [by_id.get(token, _UNKNOWN) for token in range(max(by_id) + 1)]
 
 
 def _byte_level_alphabet() -> dict[str, int]:

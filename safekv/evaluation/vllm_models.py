@@ -38,13 +38,16 @@ LAYOUTS: dict[str, dict[str, Any]] = {
         "layer_types": ["mamba", "attention"],
         "mamba_n_heads": 4,
         "mamba_d_state": 16,
-        "mamba_chunk_size": 32,
+        # The CPU build fails on a prompt of more than one chunk.
+        "mamba_chunk_size": 4096,
         "num_local_experts": 0,
         "num_experts_per_tok": 0,
         "shared_intermediate_size": 256,
     },
     "linear": {
-        "model_type": "qwen3_5_text",
+        "model_type": "qwen3_next",
+        "mlp_only_layers": [0, 1],
+        "num_experts": 0,
         "layer_types": ["linear_attention", "full_attention"],
         "linear_num_key_heads": 2,
         "linear_num_value_heads": 2,
@@ -52,7 +55,7 @@ LAYOUTS: dict[str, dict[str, Any]] = {
         "linear_value_head_dim": 32,
         "head_dim": 64,
     },
-    "convolution": {"model_type": "lfm2", "layer_types": ["conv", "full_attention"]},
+    "convolution": {"model_type": "lfm2", "layer_types": ["conv", "full_attention"], "conv_dim": 128},
 }
 
 

@@ -46,16 +46,20 @@ class Rig:
         *,
         num_blocks: int = 256,
         layers: Sequence[str] = ("full",),
+        block_size: int = BLOCK_SIZE,
         is_async: bool = False,
         chunk_tokens: int = MAX_TOKENS,
         scheduler: str | None = SCHEDULER,
         adjust: Callable[[Any], object] = lambda config: None,
     ) -> None:
-        """`layers` names each group: full, sliding or mamba. `adjust` edits the `VllmConfig`."""
+        """`layers` names each group: full, sliding, chunked or mamba. `adjust` edits the config.
+
+        Hashes are of `BLOCK_SIZE` tokens whatever `block_size` is, as under --prefix-match-unit.
+        """
         config = configs.VllmConfig(
             model_config=model,
             device_config=configs.DeviceConfig("cpu"),
-            cache_config=configs.CacheConfig(block_size=BLOCK_SIZE, enable_prefix_caching=True),
+            cache_config=configs.CacheConfig(block_size=block_size, enable_prefix_caching=True),
             scheduler_config=configs.SchedulerConfig(
                 max_num_seqs=8,
                 max_num_batched_tokens=chunk_tokens,
@@ -70,16 +74,25 @@ class Rig:
         if "mamba" in layers:
             config.cache_config.mamba_cache_mode = "align"
         adjust(config)
-        groups = [_group(kind) for kind in layers]
+        if block_size != BLOCK_SIZE:
+            config.cache_config.prefix_match_unit = BLOCK_SIZE
+        page_bytes = 8 * block_size
+        tensor = caches.KVCacheTensor(num_blocks * page_bytes, list(layers), 0, page_bytes)
+        groups = [_group(kind, block_size) for kind in layers]
+        cache = caches.KVCacheConfig(num_blocks, [tensor], groups)
+        cache.prefix_cache_retention_interval = config.cache_config.prefix_cache_retention_interval
         scheduler_class = config.scheduler_config.get_scheduler_cls()
         self.scheduler = scheduler_class(
             vllm_config=config,
-            kv_cache_config=caches.KVCacheConfig(num_blocks, [], groups),
+            kv_cache_config=cache,
             structured_output_manager=StructuredOutputManager(config),
-            block_size=BLOCK_SIZE,
+            block_size=block_size,
+            hash_block_size=BLOCK_SIZE,
         )
         kv_cache_utils.init_none_hash(sha256)
-        self.hasher = kv_cache_utils.get_request_block_hasher(BLOCK_SIZE, sha256)
+        self.lookahead = getattr(config, "num_hash_lookahead_tokens", 0)
+        lookahead = [self.lookahead] if self.lookahead else []
+        self.hasher = kv_cache_utils.get_request_block_hasher(BLOCK_SIZE, sha256, *lookahead)
         self._numbers = count()
 
     def request(
@@ -111,22 +124,23 @@ class Rig:
     def serve(self, request: Any) -> int:
         """Runs one request alone, to its end. Returns how many of its tokens were cached."""
         self.scheduler.add_request(request)
-        step, answer = self.plan()
-        (admitted,) = step.scheduled_new_reqs
-        self.finish(step, answer)
-        while self.scheduler.running:
-            self.finish(*self.plan())
-        return int(admitted.num_computed_tokens)
+        admitted: dict[str, int] = {}
+        while self.scheduler.running or request.request_id not in admitted:
+            step, answer = self.plan()
+            admitted |= {new.req_id: new.num_computed_tokens for new in step.scheduled_new_reqs}
+            self.finish(step, answer)
+        return admitted[request.request_id]
 
 
-def _group(kind: str) -> Any:
-    page = {"block_size": BLOCK_SIZE, "num_kv_heads": 1, "head_size": 1, "dtype": torch.float32}
-    state = {"block_size": BLOCK_SIZE, "shapes": ((1, 1),), "dtypes": (torch.float32,)}
-    window = 2 * BLOCK_SIZE
+def _group(kind: str, block_size: int) -> Any:
+    page = {"block_size": block_size, "num_kv_heads": 1, "head_size": 1, "dtype": torch.float32}
+    state = {"block_size": block_size, "shapes": ((1, 1),), "dtypes": (torch.float32,)}
+    window, chunk = 2 * block_size, 3 * block_size
     if hasattr(caches, "KVCacheGroupSpec"):  # 0.32
         spec = {
             "full": caches.FullAttentionSpec(**page),
             "sliding": caches.SlidingWindowSpec(**page, sliding_window=window),
+            "chunked": caches.ChunkedLocalAttentionSpec(**page, attention_chunk_size=chunk),
             "mamba": caches.MambaSpec(**state, mamba_cache_mode="align"),
         }[kind]
         return caches.KVCacheGroupSpec([kind], spec)
@@ -134,6 +148,9 @@ def _group(kind: str) -> Any:
     layer = {
         "full": managers.FullAttentionManager.layer_config(attention),
         "sliding": managers.SlidingWindowManager.layer_config(attention, sliding_window=window),
+        "chunked": managers.ChunkedLocalAttentionManager.layer_config(
+            attention, attention_chunk_size=chunk
+        ),
         "mamba": managers.MambaManager.layer_config(
             caches.MambaSpec(**state), enable_prefix_caching=True
         ),

@@ -1,29 +1,64 @@
 """Which ways to run vLLM can share, which are served isolated, and which are refused."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from importlib import metadata
 from typing import Any
 
-from serving_hooks.link_security import check_address
+from packaging.version import Version
 
-TESTED_VERSIONS = ("0.32.0", "0.35.0")
+from serving_hooks import kv_events
 
-_SALTED_CONNECTORS = {
-    # These store a block under vLLM's own salted hash.
+TESTED_VERSIONS = ("0.32.0", "0.36.0")
+
+SHARING_CONNECTORS = {
+    # These store a block under the request's own salted hash.
     "MooncakeStoreConnector",
     "OffloadingConnector",
-    "SimpleCPUOffloadConnector",
-    "UMBPStoreConnector",
-    # These move or fill one request's blocks, and look nothing up by content.
-    "DecodeBenchConnector",
-    "HiSparseConnector",
+    # These move one request's blocks, and look nothing up by content.
     "MoRIIOConnector",
     "MooncakeConnector",
+    "MooncakePullConnector",
     "NixlConnector",
     "NixlPullConnector",
     "NixlPushConnector",
 }
-_DRAFTERS_WITHOUT_KV = {"ngram", "ngram_gpu", "suffix"}
+ISOLATED_CONNECTORS = {
+    "DecodeBenchConnector": "fills blocks with dummy values",
+    "HiSparseConnector": "keeps blocks in a pool of its own",
+    "LMCacheMPConnector": "makes its keys outside vLLM",
+    "PrefillBenchConnector": "fills blocks with dummy values",
+    "SimpleCPUOffloadConnector": "stores a block under its lender's hash",
+    "UMBPStoreConnector": "stores a block under its lender's hash",
+}
+_SALTED_LMCACHE = "0.5.7"
+"""The oldest version whose source was read to have the salt in every key."""
+_PRIVATE_DRAFTERS = {
+    # These draft from a request's own tokens and states alone.
+    "dflash",
+    "dfly",
+    "double_forward",
+    "draft_model",
+    "dspark",
+    "eagle",
+    "eagle3",
+    "extract_hidden_states",
+    "medusa",
+    "mlp_speculator",
+    "mtp",
+    "ngram",
+    "ngram_gpu",
+    "single_forward",
+}
+# Each of these finds its blocks through the one pool's `get_cached_block`, or caches none.
+_DENSE_MANAGERS = {
+    "ChunkedLocalAttentionManager",
+    "CircularBufferManager",
+    "FullAttentionManager",
+    "RSWAManager",
+    "SinkFullAttentionManager",
+}
+_SPARSE_MANAGERS = {"DFlashSlidingWindowManager", "MambaManager", "SlidingWindowManager"}
 
 
 class RefusedError(ValueError):
@@ -33,80 +68,102 @@ class RefusedError(ValueError):
         super().__init__(f"SafeKV refuses to start: {reason}")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Setup:
-    """The settings of vLLM that bear on isolation."""
-
-    hash_algorithm: str
-    kv_transfer: Mapping[str, Any]
-    kv_event_endpoints: Sequence[str]
-    is_diffusion: bool
-
-
-@dataclass(frozen=True, kw_only=True)
-class Layout:
-    """The settings of vLLM that bear on sharing."""
-
-    has_prefix_cache: bool
-    cache_managers: Sequence[str]
-    """The class that manages each group of layers."""
-    has_connector: bool
-    drafter: str | None
-    has_aux_outputs: bool
-    has_scheduler_per_worker: bool
-    has_tokenizer: bool
-
-
-def refuse_unless_isolating(setup: Setup) -> None:
-    if not setup.hash_algorithm.startswith("sha256"):
+def refuse_unless_isolating(config: Any, trusted_network: str | None) -> None:
+    """Takes a `VllmConfig`."""
+    algorithm = config.cache_config.prefix_caching_hash_algo
+    if not algorithm.startswith("sha256"):
         raise RefusedError(
-            f"{setup.hash_algorithm} does not resist collisions, so one tenant's block could take "
-            "another's name. Use --prefix-caching-hash-algo sha256."
+            f"{algorithm} does not resist collisions, so one tenant's block could take another's "
+            "name. Use --prefix-caching-hash-algo sha256."
         )
-    for connector in _connectors(setup.kv_transfer):
-        if connector not in _SALTED_CONNECTORS:
-            raise RefusedError(
-                f"the KV connector {connector} is not known to honour the cache salt, and could "
-                "serve one tenant another's blocks. docs/vllm.md lists those that are."
-            )
-    for endpoint in setup.kv_event_endpoints:
-        try:
-            check_address(endpoint, has_key=False)
-        except ValueError:
-            raise RefusedError(
-                f"KV events carry every tenant's tokens and salt in the clear, and {endpoint} "
-                "reaches beyond this machine. Use an ipc:// or loopback endpoint, or turn them off."
-            ) from None
-    if setup.is_diffusion:
+    if config.model_config.is_diffusion:
         raise RefusedError("a diffusion model needs the scheduler that --scheduler-cls replaces.")
+    for connector in _connectors(config):
+        _check_connector(connector)
+    if config.speculative_config:
+        _check_drafter(config.speculative_config)
+    events = config.kv_events_config
+    if events and events.enable_kv_cache_events and events.publisher != "null":
+        try:
+            for endpoint in filter(None, (events.endpoint, events.replay_endpoint)):
+                kv_events.check_endpoint(endpoint, trusted_network)
+        except ValueError as error:
+            raise RefusedError(str(error)) from None
 
 
-def why_isolated(layout: Layout) -> str | None:
-    """None if blocks can be lent."""
-    if not layout.has_prefix_cache:
+def why_isolated(scheduler: Any) -> str:
+    """Empty if blocks can be lent."""
+    config = scheduler.vllm_config
+    if not config.cache_config.enable_prefix_caching:
         return "prefix caching is off"
-    if list(layout.cache_managers) != ["FullAttentionManager"]:
-        kinds = ", ".join(name.removesuffix("Manager") for name in layout.cache_managers)
-        return f"only one group of full-attention layers can be lent, and this model has: {kinds}"
-    if layout.has_connector:
-        return "a KV connector names blocks by the request's own hashes, which lent blocks lack"
-    if layout.drafter and layout.drafter not in _DRAFTERS_WITHOUT_KV:
-        return f"with the drafter {layout.drafter}, a block may depend on the tokens after it"
-    if layout.has_aux_outputs:
+    if unknown := _managers(scheduler) - _DENSE_MANAGERS - _SPARSE_MANAGERS:
+        return f"the hook cannot lend the blocks of {min(unknown)}"
+    for connector in _connectors(config):
+        if connector in ISOLATED_CONNECTORS:
+            return f"the KV connector {connector} {ISOLATED_CONNECTORS[connector]}"
+    if scheduler.num_prefill_lookahead and not hasattr(config, "num_hash_lookahead_tokens"):
+        return "this drafter's blocks depend on later tokens, which vLLM hashes only from 0.35 on"
+    if scheduler.aux_output_connector is not None:
         return "auxiliary outputs are stored by the request's own hashes, which lent blocks lack"
-    if layout.has_scheduler_per_worker:
+    if config.parallel_config.distributed_executor_backend == "external_launcher":
         return "under external_launcher, workers would apply a promotion at different steps"
-    if not layout.has_tokenizer:
+    if config.model_config.skip_tokenizer_init:
         return "without a tokenizer, the detector cannot read prompts"
-    return None
+    return ""
 
 
-def _connectors(kv_transfer: Mapping[str, Any]) -> Iterator[str]:
+def keeps_sparse_state(scheduler: Any) -> bool:
+    """Whether a prompt leaves some layers' state only where it ends, not at each block."""
+    return bool(_managers(scheduler) & _SPARSE_MANAGERS)
+
+
+def _managers(scheduler: Any) -> set[str]:
+    managers = scheduler.kv_cache_manager.coordinator.single_type_managers
+    return {type(manager).__name__ for manager in managers}
+
+
+def _check_connector(name: str) -> None:
+    if name not in SHARING_CONNECTORS and name not in ISOLATED_CONNECTORS:
+        raise RefusedError(
+            f"the KV connector {name} is not known to honour the cache salt, and could serve one "
+            "tenant another's blocks. docs/vllm.md lists those that are."
+        )
+    if name == "LMCacheMPConnector":
+        installed = next(iter(metadata.distributions(name="lmcache")), None)
+        if not installed or Version(installed.version) < Version(_SALTED_LMCACHE):
+            raise RefusedError(
+                f"{name} is known to honour the cache salt only with lmcache {_SALTED_LMCACHE} or "
+                "later. Install that here and on LMCache's server."
+            )
+
+
+def _check_drafter(drafter: Any) -> None:
+    # Too late to change the setting: the workers have built their drafters by now.
+    if drafter.method == "suffix":
+        has_corpus = getattr(drafter, "suffix_decoding_corpus_tokens", True)
+        if has_corpus and drafter.suffix_decoding_max_cached_requests:
+            raise RefusedError(
+                "suffix speculation drafts from other tenants' replies, which the speed of a reply "
+                'would reveal. Add "suffix_decoding_max_cached_requests": 0 to '
+                "--speculative-config."
+            )
+    elif drafter.method not in _PRIVATE_DRAFTERS:
+        raise RefusedError(
+            f"the drafter {drafter.method} is not known to draft from a request's own text alone. "
+            "docs/vllm.md lists those that are."
+        )
+
+
+def _connectors(config: Any) -> Iterator[str]:
+    return _named_in(asdict(config.kv_transfer_config) if config.kv_transfer_config else {})
+
+
+def _named_in(kv_transfer: Mapping[str, Any]) -> Iterator[str]:
     name = kv_transfer.get("kv_connector")
     if module := kv_transfer.get("kv_connector_module_path"):
         yield f"{module}.{name}"
     elif name == "MultiConnector":
         for inner in (kv_transfer.get("kv_connector_extra_config") or {}).get("connectors", ()):
-            yield from _connectors(inner)
+            yield from _named_in(inner)
     elif name:
         yield name

@@ -11,7 +11,6 @@ from vllm.v1.core.kv_cache_utils import maybe_convert_block_hash
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 
 from safekv.evaluation.vllm_rig import BLOCK_SIZE
-from serving_hooks.blocks import unpack_tokens
 from serving_hooks.scope import Policy
 from tests.vllm.contract.engine import HEAD, PROMPT, salt
 
@@ -23,12 +22,21 @@ def test_one_flag_serves_both_kinds_of_scheduling(engine, is_async):
 @pytest.mark.parametrize("chunk_tokens", [23, 4096])
 def test_only_promoted_blocks_are_lent_and_only_until_the_demotion(start, is_async, chunk_tokens):
     engine = start(is_async=is_async, chunk_tokens=chunk_tokens)
-    assert [engine.ask("owner"), engine.ask("owner"), engine.ask("early")] == [0, 6, 0]
-    digests = engine.detector.promote(engine.published()[0], 4)
+    assert [engine.ask("early"), engine.ask("owner"), engine.ask("owner")] == [0, 0, 6]
+    digests = engine.promote(engine.last_request, 4)
     assert [engine.ask("borrower"), engine.ask("borrower")] == [4, 6]
     engine.detector.demote(digests)
     assert [engine.ask("late"), engine.ask("borrower"), engine.ask("owner")] == [0, 0, 6]
     assert engine.hook.counters["borrowed_tokens"] == 2 * len(HEAD)
+
+
+def test_shadow_mode_lends_nothing_and_counts_what_it_would(start, monkeypatch):
+    monkeypatch.setenv("SAFEKV_MODE", "shadow")
+    engine = start()
+    engine.share_head()
+    assert [engine.ask("a"), engine.ask("a")] == [0, 6]
+    counters = engine.hook.counters
+    assert (counters["shadow_tokens"], counters["borrowed_tokens"]) == (len(HEAD), 0)
 
 
 def test_a_lapsed_lease_ends_sharing(engine):
@@ -42,7 +50,7 @@ def test_a_lapsed_lease_ends_sharing(engine):
 def test_a_request_with_no_salt_is_private_to_itself(engine, no_salt):
     engine.share_head()
     assert [engine.serve(engine.request(PROMPT, no_salt)) for _ in range(2)] == [0, 0]
-    assert not engine.published()
+    assert engine.ask("a") == 4
 
 
 @pytest.mark.parametrize("own_salt", ["from-elsewhere", salt("a", policy=Policy.ISOLATED)])
@@ -50,7 +58,7 @@ def test_a_foreign_or_isolated_salt_keeps_its_cache_and_shares_nothing(engine, o
     engine.share_head()
     cached = [engine.serve(engine.request(PROMPT, own_salt)) for _ in range(2)]
     assert cached == [0, 6 * BLOCK_SIZE]
-    assert not engine.published()
+    assert engine.ask("a") == 4
 
 
 def test_blocks_are_lent_within_one_adapter(engine):
@@ -72,19 +80,21 @@ def test_an_adapter_named_like_a_salt_reaches_nothing(engine):
     assert engine.ask("owner") == 6
 
 
-def test_generated_tokens_are_never_published(engine):
+def test_generated_tokens_are_never_handed_to_the_hook(engine):
+    recorded = engine.watch_records()
     params = SamplingParams(max_tokens=3 * BLOCK_SIZE, ignore_eos=True)
     engine.ask("a", params=params)
     assert engine.ask("a", PROMPT + [7] * 3 * BLOCK_SIZE) == 9
-    first, _ = engine.published()
-    assert (list(unpack_tokens(first.tokens)), len(first.keys)) == (PROMPT, 6)
+    assert list(recorded[0].token_ids) == PROMPT
 
 
 def test_a_beam_search_step_borrows_and_does_not_lend(engine):
     engine.share_head()
+    recorded = engine.watch_records()
     step = SamplingParams(logprobs=4, max_tokens=1, detokenize=False)
     assert [engine.ask("a", params=step), engine.ask("a", [*PROMPT, 7], params=step)] == [4, 6]
-    assert not engine.published()
+    engine.ask("a")
+    assert [prompt.may_lend for prompt in recorded] == [False, False, True]
 
 
 def test_parallel_samples_all_borrow(engine):
@@ -112,21 +122,21 @@ def test_nothing_is_shared_from_the_first_media_on(engine, media):
     engine.scheduler.max_num_encoder_input_tokens = 100
     cache = engine.scheduler.encoder_cache_manager
     engine.scheduler.encoder_cache_manager = type(cache)(cache_size=100)
-    offset = 2 * BLOCK_SIZE + 3
+    offset, recorded = 2 * BLOCK_SIZE + 3, engine.watch_records()
     assert [engine.ask("a", **media(offset)) for _ in range(2)] == [2, 6]
-    publish = engine.published()[0]
-    assert (list(unpack_tokens(publish.tokens)), publish.is_whole) == (PROMPT[:offset], False)
+    assert (list(recorded[0].token_ids), recorded[0].is_whole) == (PROMPT[:offset], False)
 
 
 def test_a_prompt_of_embeddings_alone_shares_nothing(engine):
     engine.share_head(token_ids=[0] * len(PROMPT))
-    embeddings = torch.ones(len(PROMPT), 2)
+    embeddings, recorded = torch.ones(len(PROMPT), 2), engine.watch_records()
     assert [engine.ask("a", None, prompt_embeds=embeddings) for _ in range(2)] == [0, 6]
-    assert not engine.published()
+    assert [len(prompt.token_ids) for prompt in recorded] == [0, 0]
 
 
-def test_a_streamed_input_publishes_its_first_part_alone(engine):
+def test_a_streamed_input_shares_its_first_part_alone(engine):
     engine.share_head()
+    recorded = engine.watch_records()
     first = engine.request(PROMPT, salt("a"), resumable=True)
     assert engine.serve(first) == len(HEAD)
     second = engine.request([9] * 40, salt("a"), resumable=True)
@@ -134,22 +144,21 @@ def test_a_streamed_input_publishes_its_first_part_alone(engine):
     engine.scheduler.add_request(second)
     step, _ = engine.plan()
     assert step.total_num_scheduled_tokens >= 40
-    (publish,) = engine.published()
-    assert (list(unpack_tokens(publish.tokens)), publish.is_whole) == (PROMPT, False)
+    (prompt,) = recorded
+    assert (list(prompt.token_ids), prompt.is_whole) == (PROMPT, False)
 
 
 def test_a_request_that_skips_the_cache_borrows_nothing(engine):
     engine.share_head()
     assert engine.ask("a", params=SamplingParams(max_tokens=1, prompt_logprobs=1)) == 0
     assert engine.hook.counters["borrowed_tokens"] == 0
-    assert engine.published()[0].borrowed_until == 0
 
 
 def test_after_a_cache_reset_the_next_copy_is_lent(engine):
     engine.share_head()
     assert engine.scheduler.reset_prefix_cache()
-    assert engine.ask("a") == 0
-    engine.detector.promote(engine.published()[0], 4)
+    assert engine.ask("voter") == 0
+    engine.promote(engine.last_request, 4)
     assert engine.ask("b") == 4
 
 
@@ -162,7 +171,6 @@ def test_a_request_that_waits_and_is_preempted_counts_once(start, is_async):
         engine.scheduler.add_request(request)
     engine.drain()
     assert any(request.num_preemptions for request in requests)
-    assert len(engine.published()) == 4
     assert engine.hook.counters["requests"] == 5
 
 
@@ -181,9 +189,8 @@ def test_each_data_parallel_rank_lends_its_own_blocks(start):
     first = start()
     second = start(adjust=lambda config: setattr(config.parallel_config, "data_parallel_index", 1))
     first.ask("owner")
-    (publish,) = first.published()
     for rank in (first, second):
-        rank.detector.promote(publish, 4)
+        rank.promote(first.last_request, 4)
     assert [first.ask("a"), second.ask("a")] == [4, 0]
     hellos = [rank.hook.hello() for rank in (first, second)]
     assert hellos[0].model == hellos[1].model

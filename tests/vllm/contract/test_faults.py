@@ -7,7 +7,7 @@ def _fail(*args, **kwargs):
     raise KeyError("a prompt's text")
 
 
-@pytest.mark.parametrize(("method", "cached"), [("look_up", 0), ("record", 4), ("step", 0)])
+@pytest.mark.parametrize(("method", "cached"), [("offers", 0), ("record", 4), ("step", 0)])
 def test_a_fault_is_counted_and_the_request_served(engine, monkeypatch, caplog, method, cached):
     engine.share_head()
     with monkeypatch.context() as patch:
@@ -19,16 +19,9 @@ def test_a_fault_is_counted_and_the_request_served(engine, monkeypatch, caplog, 
     assert engine.ask("b") == 4
 
 
-def test_keys_that_vllm_cannot_read_fall_back_to_the_requests_own(engine, monkeypatch):
+def test_a_fault_after_lent_blocks_were_found_falls_back_to_the_requests_own(engine, monkeypatch):
     engine.share_head()
-    look_up = engine.hook.look_up
-
-    def look_up_wrongly(*args):
-        lookup = look_up(*args)
-        lookup.keys[1] = None
-        return lookup
-
-    monkeypatch.setattr(engine.hook, "look_up", look_up_wrongly)
+    monkeypatch.setattr("serving_hooks.vllm.lending.Lending._borrowed", _fail)
     assert engine.ask("a") == 0
     assert (engine.hook.counters["hook_faults"], engine.hook.counters["borrowed_tokens"]) == (1, 0)
 

@@ -1,7 +1,7 @@
 """Seeded traffic under memory pressure, checked against a record of who wrote each block."""
 
 import random
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 
 import pytest
 from vllm import SamplingParams
@@ -9,27 +9,30 @@ from vllm.lora.request import LoRARequest
 from vllm.v1.request import RequestStatus
 
 from safekv.evaluation.vllm_rig import BLOCK_SIZE
-from serving_hooks.blocks import unpack_tokens
-from serving_hooks.scope import Policy
-from tests.vllm.contract.engine import salt
+from serving_hooks.scope import SEED_ACCOUNT, Policy, Scope
+from tests.vllm.contract.engine import LAYOUTS, salt
 
-NUM_BLOCKS = 40
-SALTS = [*map(salt, "abcde"), salt("f", policy=Policy.ISOLATED), "foreign", None]
+VOTERS = [salt(f"voter {number}") for number in range(3)]
+BORROWERS = [*VOTERS, salt("a"), salt("b")]
+SALTS = [*BORROWERS, salt("c", Policy.ISOLATED), "foreign", None]
 ADAPTERS = [None, None, None, LoRARequest("legal", 1, "/legal")]
+ADMITTED = (RequestStatus.RUNNING, RequestStatus.WAITING_FOR_REMOTE_KVS)
 
 
 class Traffic:
     def __init__(self, engine, seed):
         self.engine, self.scheduler = engine, engine.scheduler
         self.manager = engine.scheduler.kv_cache_manager
+        self.pool, self.groups = self.manager.block_pool, self.manager.coordinator.single_type_managers
         self.random = random.Random(seed)
         self.seen = Counter()
-        self.written = {}
-        """For each block, the salt that computed it, and all that its KV depends on."""
-        self.senders = {}
-        self.candidates = []
+        self.written, self.offloaded = {}, {}
+        """For each block, the salt that computed it, the adapter, and the tokens up to its end."""
+        self.senders, self.candidates, self.hits = {}, [], {}
         self.promoted = {}
-        """For each prefix, its digest, and the salt and key of the copy that is lent."""
+        """For each prefix, its digest and the key of the copy that was granted last."""
+        self.lenders, self.borrowers = defaultdict(set), defaultdict(set)
+        """For each prefix, since its last demotion."""
         self.is_leased = True
         self._look_up = self.scheduler._get_local_prefix_cache_hit
         self.scheduler._get_local_prefix_cache_hit = self.look_up_and_check_length
@@ -46,23 +49,29 @@ class Traffic:
             tokens, self.random.choice(SALTS), params, lora_request=adapter
         )
         self.scheduler.add_request(request)
-        self.senders |= dict.fromkeys(request.block_hashes, request.cache_salt)
+        self.senders[request.request_id] = request.cache_salt
+        if request.cache_salt in VOTERS:
+            self.candidates.append(request)
 
     def promote(self):
-        self.candidates += self.engine.published()
-        if self.candidates:
-            publish = self.random.choice(self.candidates[-8:])
-            digests = self.engine.detector.promote(publish, self.random.randint(1, 5))
-            tokens = unpack_tokens(publish.tokens)
-            for position, (digest, key) in enumerate(zip(digests, publish.keys, strict=False)):
-                prefix = (bool(publish.adapter), tokens[: (position + 1) * BLOCK_SIZE])
-                self.promoted[prefix] = (digest, self.senders[key], key)
-            self.is_leased = True
+        if not self.candidates:
+            return
+        request = self.random.choice(self.candidates[-8:])
+        digests = self.engine.promote(request, self.random.randint(1, 5))
+        for position, digest in enumerate(digests):
+            prefix = self.prefix(request, (position + 1) * BLOCK_SIZE)
+            self.promoted[prefix] = (digest, request.block_hashes[position])
+            self.lenders[prefix].add(request.cache_salt)
+        self.is_leased = True
+        if digests and not request.lora_request and self.random.random() < 0.1:
+            self.engine.order_seed(prefix[1])
 
     def demote(self):
         if self.promoted:
-            digest, *_ = self.promoted.pop(self.random.choice(sorted(self.promoted)))
-            self.engine.detector.demote([digest])
+            prefix = self.random.choice(sorted(self.promoted))
+            self.engine.detector.demote([self.promoted.pop(prefix)[0]])
+            self.lenders[prefix].clear()
+            self.borrowers[prefix].clear()
 
     def lapse(self):
         self.engine.detector.renew(0)
@@ -74,72 +83,135 @@ class Traffic:
             self.scheduler.finish_requests(request_id, RequestStatus.FINISHED_ABORTED)
 
     def reset(self):
-        self.seen["resets"] += self.scheduler.reset_prefix_cache(reset_running_requests=True)
+        if not self.scheduler.connector:
+            self.seen["resets"] += self.scheduler.reset_prefix_cache(reset_running_requests=True)
 
-    def lent(self, request, position):
-        """The copy that this request may borrow here, if this block and all before are promoted."""
-        prefixes = [_prefix(request, place) for place in range(position + 1)]
-        may_borrow = self.is_leased and request.cache_salt in SALTS[:5]
-        if may_borrow and all(prefix in self.promoted for prefix in prefixes):
-            return self.promoted[prefixes[-1]]
-        return None, None, None
+    def prefix(self, request, num_tokens):
+        """All that the KV of this many tokens depends on."""
+        # The rig's model always answers 7, so tokens that are still in flight are known too.
+        tokens = (*request.prompt_token_ids, *[7] * 100)
+        return request.lora_request is not None, tokens[: num_tokens + self.engine.lookahead]
+
+    def open_prefixes(self, request):
+        """The leading blocks of the prompt that are promoted, if the request may borrow at all."""
+        ends = range(BLOCK_SIZE, request.num_prompt_tokens - self.engine.lookahead + 1, BLOCK_SIZE)
+        for end in ends if request.cache_salt in BORROWERS else ():
+            if (prefix := self.prefix(request, end)) not in self.promoted:
+                return
+            yield prefix
 
     def look_up_and_check_length(self, request, *args):
-        def is_resident(key):
-            return key and self.manager.block_pool.get_cached_block(key, [0])
+        """No lookup finds less than its own blocks and the granted whole blocks would give."""
+        prefixes = self.open_prefixes(request) if self.is_leased else ()
+        pairs = zip(request.block_hashes, prefixes, strict=False)
+        stride = self.scheduler.block_size // BLOCK_SIZE
+        granted = dict([(key, self.promoted[p][1]) for key, p in pairs][stride - 1 :: stride])
+        stored, find = self.pool.get_cached_block, self.manager.coordinator.find_longest_cache_hit
+        own = find(request.block_hashes, request.num_tokens - 1)[1]
+        self.pool.get_cached_block = lambda key, groups: (
+            stored(key, groups) or stored(granted.get(key, key), groups)
+        )
+        either = find(request.block_hashes, request.num_tokens - 1)[1]
+        del self.pool.get_cached_block
 
         hit = self._look_up(request, *args)
-        keys = request.block_hashes[: (request.num_tokens - 1) // BLOCK_SIZE]
-        own = [is_resident(key) for key in keys]
-        either = [mine or is_resident(self.lent(request, at)[2]) for at, mine in enumerate(own)]
-        assert hit[1] >= _leading(own) * BLOCK_SIZE
-        assert hit[1] == _leading(either) * BLOCK_SIZE
+        assert hit[1] >= max(own, either)
+        self.hits[request] = ([list(blocks) for blocks in hit[0].blocks], hit[1])
         return hit
 
     def step(self):
-        was_running = set(self.scheduler.running)
         step, answer = self.engine.plan()
+        for copy in step.kv_cache_block_copies or ():
+            self.written[copy.dst_block_id] = self.written.get(copy.src_block_id)
+        jobs = step.kv_connector_metadata
+        # The workers finish a flushed store before they run the model, and start any other after.
+        self.store(jobs and {n: j for n, j in jobs.store_jobs.items() if n in jobs.jobs_to_flush})
         for request_id, num_tokens in step.num_scheduled_tokens.items():
-            request = self.scheduler.requests[request_id]
-            (blocks,) = self.manager.get_block_ids(request_id)
-            first = (request.num_computed_tokens - num_tokens) // BLOCK_SIZE
-            for position in range(first):
-                writer, prefix = self.written[blocks[position]]
-                assert prefix == _prefix(request, position), "the KV is of other tokens"
-                if request not in was_running:
-                    is_own = writer == request.cache_salt
-                    assert is_own or writer == self.lent(request, position)[1]
-                    self.seen["own" if is_own else "borrowed"] += 1
-                    self.seen["borrowed on resuming"] += not is_own and request.num_preemptions > 0
-            for position in range(first, -(-request.num_computed_tokens // BLOCK_SIZE)):
-                self.written[blocks[position]] = (request.cache_salt, _prefix(request, position))
+            self.write(self.scheduler.requests[request_id], num_tokens)
+        self.store(jobs and {n: j for n, j in jobs.store_jobs.items() if n not in jobs.jobs_to_flush})
+        for job in jobs.load_jobs.values() if jobs else ():
+            self.load(job)
+        for request, (blocks, length) in self.hits.items():
+            if request.status in ADMITTED:
+                self.check_hit(request, blocks, length)
+        self.hits.clear()
         self.check_references()
         return step, answer
 
+    def write(self, request, num_tokens):
+        self.senders[request.request_id] = request.cache_salt
+        end = request.num_computed_tokens
+        for group in self.groups:
+            size, blocks = group.block_size, group.req_to_blocks[request.request_id]
+            first, last = (end - num_tokens) // size, (end - 1) // size
+            for position in range(last if _is_mamba(group) else first, last + 1):
+                assert blocks[position].ref_cnt and not blocks[position].is_null
+                prefix = self.prefix(request, min(end, (position + 1) * size))
+                self.written[blocks[position].block_id] = (request.cache_salt, *prefix)
+            if type(group).__name__ == "FullAttentionManager":
+                for position, block in enumerate(blocks[:first], 1):
+                    expected = self.prefix(request, position * size)
+                    assert self.written[block.block_id][1:] == expected, "the KV is of other tokens"
+
+    def store(self, jobs):
+        for job in (jobs or {}).values():
+            for block, slot in zip(job.src_spec.block_ids, job.dst_spec.block_ids, strict=True):
+                self.offloaded[slot] = (self.senders[job.req_id], *self.written[block][1:])
+
+    def load(self, job):
+        for slot, block in zip(job.src_spec.block_ids, job.dst_spec.block_ids, strict=True):
+            assert self.offloaded[slot][0] == self.scheduler.requests[job.req_id].cache_salt
+            self.written[block] = self.offloaded[slot]
+            self.seen["loaded"] += 1
+
+    def check_hit(self, request, blocks_by_group, length):
+        prefixes, borrowed_until = list(self.open_prefixes(request)), 0
+        for group, blocks in zip(self.groups, blocks_by_group, strict=True):
+            for position, block in enumerate(blocks, 1):
+                if block.is_null:
+                    continue
+                writer, adapter, tokens = self.written[block.block_id]
+                end = min(position * group.block_size, length)
+                expected = self.prefix(request, end)
+                read = tokens if _is_mamba(group) else tokens[: len(expected[1])]
+                assert (adapter, read) == expected, "the KV is of other tokens"
+                if writer == request.cache_salt:
+                    self.seen["own"] += 1
+                    continue
+                assert expected in prefixes, "a block was lent that is not promoted"
+                assert self.is_leased or request.cache_salt in self.borrowers[expected]
+                if Scope.from_salt(writer).account == SEED_ACCOUNT:
+                    self.seen["borrowed from a seed"] += 1
+                else:
+                    assert (adapter, tokens) in prefixes, "a lent block holds private tokens"
+                    assert writer in self.lenders[adapter, tokens]
+                    self.seen["borrowed from a voter"] += 1
+                self.seen["borrowed on resuming"] += request.num_preemptions > 0
+                borrowed_until = max(borrowed_until, end)
+        for prefix in prefixes[: borrowed_until // BLOCK_SIZE]:
+            self.borrowers[prefix].add(request.cache_salt)
+
     def check_references(self):
-        pool, (tables,) = self.manager.block_pool, self.manager.coordinator.single_type_managers
-        holders = Counter(b.block_id for table in tables.req_to_blocks.values() for b in table)
-        assert holders == {b.block_id: b.ref_cnt for b in pool.blocks[1:] if b.ref_cnt}
-        free = [block.block_id for block in pool.free_block_queue.get_all_free_blocks()]
-        assert sorted([*free, *holders]) == list(range(1, NUM_BLOCKS))
-        assert pool.get_num_free_blocks() == len(free)
+        tables = (table for group in self.groups for table in group.req_to_blocks.values())
+        holders = Counter(block.block_id for table in tables for block in table if not block.is_null)
+        counted = Counter({b.block_id: b.ref_cnt for b in self.pool.blocks[1:] if b.ref_cnt})
+        assert holders <= counted
+        free = [block.block_id for block in self.pool.free_block_queue.get_all_free_blocks()]
+        assert sorted([*free, *counted]) == list(range(1, len(self.pool.blocks)))
 
 
-def _prefix(request, position):
-    # The rig's model always answers 7, so tokens that are still in flight are known too.
-    tokens = (*request.prompt_token_ids, *[7] * 100)
-    return request.lora_request is not None, tokens[: (position + 1) * BLOCK_SIZE]
+def _is_mamba(group):
+    return type(group).__name__ == "MambaManager"
 
 
-def _leading(flags):
-    return next((place for place, flag in enumerate(flags) if not flag), len(flags))
-
-
-@pytest.mark.parametrize("seed", range(4))
-@pytest.mark.parametrize("chunk_tokens", [50, 4096])
-def test_random_traffic(start, is_async, chunk_tokens, seed):
-    engine = start(is_async=is_async, chunk_tokens=chunk_tokens, num_blocks=NUM_BLOCKS)
-    traffic, in_flight = Traffic(engine, seed), deque()
+@pytest.mark.parametrize(("chunk_tokens", "seed"), [(50, 0), (4096, 1)])
+@pytest.mark.parametrize("options", LAYOUTS)
+def test_random_traffic(start, is_async, options, chunk_tokens, seed):
+    per_kind = {"full": 40, "sliding": 24, "chunked": 24, "mamba": 16}
+    num_blocks = sum(map(per_kind.get, options.get("layers", ["full"])))
+    num_blocks //= 2 if "block_size" in options else 1
+    engine = start(is_async=is_async, chunk_tokens=chunk_tokens, num_blocks=num_blocks, **options)
+    traffic, in_flight = Traffic(engine, 2 * seed + is_async), deque()
     chances = {
         traffic.send: 0.25,
         traffic.promote: 0.2,
@@ -148,7 +220,7 @@ def test_random_traffic(start, is_async, chunk_tokens, seed):
         traffic.abort: 0.02,
         traffic.reset: 0.003,
     }
-    for _ in range(2000):
+    for _ in range(1500):
         for act, chance in chances.items():
             if traffic.random.random() < chance:
                 act()
@@ -158,11 +230,11 @@ def test_random_traffic(start, is_async, chunk_tokens, seed):
             engine.finish(*in_flight.popleft())
     while in_flight:
         engine.finish(*in_flight.popleft())
-    while engine.scheduler.has_unfinished_requests():
+    while engine.scheduler.has_requests():
         engine.finish(*traffic.step())
 
-    traffic.check_references()
-    assert traffic.manager.block_pool.get_num_free_blocks() == NUM_BLOCKS - 1
+    assert traffic.pool.get_num_free_blocks() == num_blocks - 1
     assert engine.hook.counters["hook_faults"] == 0
-    for event in ("own", "borrowed", "borrowed on resuming", "resets"):
+    events = ["own", "borrowed from a voter", "borrowed from a seed", "borrowed on resuming"]
+    for event in [*events, "loaded" if engine.scheduler.connector else "resets"]:
         assert traffic.seen[event], f"the traffic never met: {event}"

@@ -1,31 +1,21 @@
 """What shares, what is served isolated and what is refused."""
 
+import copy
 import logging
+from unittest.mock import MagicMock
 
 import pytest
 import vllm
-from vllm.config import KVEventsConfig, KVTransferConfig, SpeculativeConfig
+from vllm.config import KVEventsConfig, SpeculativeConfig
+from vllm.distributed.kv_events import EventPublisherFactory
 from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory
 from vllm.tokenizers import cached_tokenizer_from_config
 from vllm.v1.core import kv_cache_utils
-from vllm.v1.core.kv_cache_manager import KVCacheManager
+from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager, MambaManager
 
 from serving_hooks.vllm import support
 from serving_hooks.vllm.support import RefusedError
-from tests.vllm.contract.engine import PROMPT
-
-
-def setting(path, value):
-    def adjust(config):
-        section, _, name = path.rpartition(".")
-        setattr(getattr(config, section) if section else config, name, value)
-
-    return {"adjust": adjust}
-
-
-def connector(name, **fields):
-    transfer = KVTransferConfig(kv_connector=name, kv_role="kv_both", **fields)
-    return setting("kv_transfer_config", transfer)
+from tests.vllm.contract.engine import LAYOUTS, PROMPT, connector, hashes_lookahead, setting
 
 
 def several(*names):
@@ -33,9 +23,9 @@ def several(*names):
     return connector("MultiConnector", kv_connector_extra_config={"connectors": inner})
 
 
-def drafter(method):
+def drafter(method, **fields):
     config = SpeculativeConfig(method="ngram", num_speculative_tokens=2, prompt_lookup_max=2)
-    config.method = method
+    vars(config).update(method=method, **fields)
     return setting("speculative_config", config)
 
 
@@ -44,7 +34,7 @@ def events(**fields):
 
 
 def assert_isolated(engine):
-    assert engine.scheduler.borrower is None
+    assert engine.scheduler.lending is None
     assert [engine.ask("a"), engine.ask("a"), engine.ask("b")] == [0, 6, 0]
     assert [engine.serve(engine.request(PROMPT, None)) for _ in range(2)] == [0, 0]
 
@@ -53,39 +43,84 @@ def test_this_version_is_listed_as_tested():
     assert vllm.__version__.partition("+")[0] in support.TESTED_VERSIONS
 
 
+def assert_says_why(engine, log, reason):
+    (line,) = (line for line in log.splitlines() if "SafeKV serves isolated" in line)
+    assert reason in line
+    assert reason in engine.hook.isolated_because
+    assert "SafeKV shares" not in log
+
+
+@pytest.fixture(autouse=True)
+def whole_log(caplog):
+    caplog.set_level(logging.INFO, "serving_hooks")
+
+
 @pytest.mark.parametrize(
     ("options", "reason"),
     [
-        ({"layers": ["sliding"]}, "SlidingWindow"),
-        ({"layers": ["full", "sliding"]}, "SlidingWindow"),
-        ({"layers": ["full", "mamba"]}, "Mamba"),
         (setting("parallel_config.distributed_executor_backend", "external_launcher"), "workers"),
-    ],
-)
-def test_what_cannot_share_is_served_isolated_and_says_why(start, caplog, options, reason):
-    assert_isolated(start(**options))
-    assert "SafeKV serves isolated" in caplog.text
-    assert reason in caplog.text
-
-
-@pytest.mark.parametrize(
-    ("options", "reason"),
-    [
-        (connector("DecodeBenchConnector"), "KV connector"),
-        (several("DecodeBenchConnector"), "KV connector"),
-        (drafter("eagle"), "drafter eagle"),
+        (connector("DecodeBenchConnector"), "DecodeBenchConnector fills"),
+        (several("DecodeBenchConnector"), "DecodeBenchConnector fills"),
         (setting("cache_config.enable_prefix_caching", False), "prefix caching is off"),
     ],
 )
-def test_what_needs_a_worker_to_run_starts_without_the_hook(start, caplog, options, reason):
-    assert start(**options).scheduler.borrower is None
-    assert reason in caplog.text
+def test_what_cannot_share_is_served_isolated_and_says_why(start, caplog, options, reason):
+    engine = start(**options)
+    assert engine.scheduler.lending is None
+    assert_says_why(engine, caplog.text, reason)
 
 
-def test_a_drafter_with_no_cache_of_its_own_shares(start):
-    engine = start(**drafter("ngram"))
+def test_a_model_with_no_tokenizer_is_served_isolated(start, model, monkeypatch, caplog):
+    monkeypatch.setattr(model, "skip_tokenizer_init", True)
+    assert_isolated(engine := start())
+    assert_says_why(engine, caplog.text, "without a tokenizer")
+
+
+def test_an_unknown_kind_of_layer_is_served_isolated(start, monkeypatch, caplog):
+    monkeypatch.setattr(MambaManager, "__name__", "NewManager")
+    assert_isolated(engine := start(layers=["full", "mamba"]))
+    assert_says_why(engine, caplog.text, "NewManager")
+
+
+def test_with_an_unknown_tokenizer_the_log_does_not_say_that_it_shares(start, monkeypatch, caplog):
+    start()
+    assert "SafeKV shares what the detector" in caplog.text
+    caplog.clear()
+    monkeypatch.setattr("serving_hooks.vocabulary._spellings", lambda tokenizer: [])
+    assert_says_why(start(), caplog.text, "the tokenizer is not")
+
+
+@pytest.mark.parametrize("mode", ["shadow", "off"])
+def test_nor_does_it_when_the_mode_lends_nothing(start, monkeypatch, caplog, mode):
+    monkeypatch.setenv("SAFEKV_MODE", mode)
+    start()
+    assert f"SAFEKV_MODE is {mode}" in caplog.text
+    assert "SafeKV shares" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    "options", [drafter("ngram"), drafter("suffix", suffix_decoding_max_cached_requests=0)]
+)
+def test_a_drafter_that_reads_one_request_alone_shares(start, options):
+    engine = start(**options)
     engine.share_head()
     assert engine.ask("a") == 4
+
+
+def test_eagle_lends_no_block_that_depends_on_a_private_token(start, caplog):
+    def adjust(config):
+        drafter("eagle")["adjust"](config)
+        if not hashes_lookahead.args[0]:
+            config.num_hash_lookahead_tokens = config._resolve_num_hash_lookahead_tokens()
+
+    engine = start(adjust=adjust)
+    if not engine.lookahead:
+        assert_says_why(engine, caplog.text, "only from 0.35 on")
+        return
+    engine.share_head()
+    assert engine.ask("a") == 4
+    # The same four blocks, and another token after them.
+    assert engine.ask("b", PROMPT[:64] + [201] * 33) == 3
 
 
 def test_with_no_detector_it_says_so(start, monkeypatch, caplog):
@@ -104,6 +139,10 @@ def test_with_no_detector_it_says_so(start, monkeypatch, caplog):
         (several("NixlConnector", "ExampleConnector"), "connector ExampleConnector"),
         (connector("NixlConnector", kv_connector_module_path="mine"), "mine.NixlConnector"),
         (setting("cache_config.prefix_caching_hash_algo", "xxhash"), "collisions"),
+        (connector("LMCacheMPConnector"), "only with lmcache 0.5.7 or later"),
+        (drafter("suffix"), "suffix speculation drafts from other tenants' replies"),
+        (drafter("custom_class"), "drafter custom_class is not known"),
+        (events(endpoint="tcp://192.0.2.1:5557"), "KV events"),
         (events(), "KV events"),
         (events(endpoint="ipc://here", replay_endpoint="tcp://*:5558"), "KV events"),
     ],
@@ -113,6 +152,34 @@ def test_what_would_break_isolation_is_refused(start, monkeypatch, options, caus
     monkeypatch.delattr("vllm.v1.core.sched.scheduler.Scheduler.__init__")
     with pytest.raises(RefusedError, match=cause):
         start(**options)
+
+
+@pytest.mark.parametrize(("version", "is_refused"), [("0.4.9", True), ("0.5.7.post1", False)])
+def test_lmcache_may_run_from_the_version_that_was_read(
+    start, monkeypatch, tmp_path, caplog, version, is_refused
+):
+    (tmp_path / "lmcache.dist-info").mkdir()
+    (tmp_path / "lmcache.dist-info/METADATA").write_text(f"Name: lmcache\nVersion: {version}\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(KVConnectorFactory, "create_connector", lambda **_: MagicMock())
+    if is_refused:
+        with pytest.raises(RefusedError, match="lmcache"):
+            start(**connector("LMCacheMPConnector"))
+    else:
+        assert_says_why(start(**connector("LMCacheMPConnector")), caplog.text, "LMCacheMPConnector")
+
+
+def test_kv_events_may_reach_a_trusted_network_alone(start, monkeypatch):
+    monkeypatch.setattr(EventPublisherFactory, "create", lambda *_: MagicMock())
+    monkeypatch.setenv("SAFEKV_TRUSTED_NETWORK", "192.0.2.0/25, 198.51.100.0/24")
+    assert start(**events(endpoint="tcp://192.0.2.1:5557")).scheduler.lending
+    with pytest.raises(RefusedError, match=r"reaches 192\.0\.2\.200"):
+        start(**events(endpoint="tcp://192.0.2.200:5557"))
+    monkeypatch.setenv("SAFEKV_TRUSTED_NETWORK", "0.0.0.0/0")
+    assert start(**events(endpoint="tcp://*:5557")).scheduler.lending
+    monkeypatch.setenv("SAFEKV_TRUSTED_NETWORK", "my network")
+    with pytest.raises(RefusedError, match="SAFEKV_TRUSTED_NETWORK: 'my network'"):
+        start(**events())
 
 
 @pytest.mark.parametrize("variable", ["SAFEKV_MAX_INDEXED_BLOCKS", "SAFEKV_DECLARED"])
@@ -136,13 +203,13 @@ def test_each_connector_of_this_version_has_its_row_in_the_docs(pytestconfig):
     docs = (pytestconfig.rootpath / "docs/vllm.md").read_text()
     for name in KVConnectorFactory._registry.keys() - {"MultiConnector"}:
         (row,) = (line for line in docs.splitlines() if f"`{name}`" in line)
-        assert ("| isolated |" if name in support._SALTED_CONNECTORS else "| refused |") in row
+        result = "shares" if name in support.SHARING_CONNECTORS else "refused"
+        assert f"| {'isolated' if name in support.ISOLATED_CONNECTORS else result} |" in row
 
 
 @pytest.fixture
-def untested(monkeypatch, caplog):
+def untested(monkeypatch):
     monkeypatch.setattr(vllm, "__version__", "9.0.0")
-    caplog.set_level(logging.INFO, "serving_hooks")
 
 
 @pytest.mark.parametrize("chunk_tokens", [23, 4096])
@@ -154,14 +221,21 @@ def test_an_untested_version_shares_after_a_check(start, untested, caplog, is_as
     assert engine.ask("a") == 4
 
 
-def test_a_version_that_looks_up_another_way_is_isolated(start, untested, monkeypatch, caplog):
-    def look_up_directly(manager, request, *args):
-        coordinator = manager.coordinator
-        find = type(coordinator).find_longest_cache_hit
-        blocks, length, _ = find(coordinator, request.block_hashes, request.num_tokens - 1)
-        return manager.create_kv_cache_blocks(blocks), length, 0
+@pytest.mark.parametrize("options", [*LAYOUTS, pytest.param(drafter("ngram"), id="ngram")])
+def test_each_layout_passes_the_check(start, untested, caplog, is_async, options):
+    start(is_async=is_async, **options)
+    assert "passed the self-check" in caplog.text
 
-    monkeypatch.setattr(KVCacheManager, "get_computed_blocks", look_up_directly)
+
+def test_a_version_that_looks_up_another_way_is_isolated(start, untested, monkeypatch, caplog):
+    find = FullAttentionManager.find_longest_cache_hit
+
+    def find_directly(*, block_pool, **arguments):
+        pool = copy.copy(block_pool)
+        vars(pool).pop("get_cached_block", None)
+        return find(block_pool=pool, **arguments)
+
+    monkeypatch.setattr(FullAttentionManager, "find_longest_cache_hit", staticmethod(find_directly))
     assert_isolated(start())
     assert "the borrower found 0 tokens" in caplog.text
 
