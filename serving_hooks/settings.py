@@ -21,8 +21,12 @@ class HookSettings(msgspec.Struct, frozen=True, kw_only=True):
     """The path of the file that lists public prefixes."""
     mode: Mode = Mode.LIVE
     """The stricter of this and the detector's mode applies."""
-    engine_name: Annotated[str, Meta(max_length=128)] = socket.gethostname()[:128]
-    """How this engine appears in the detector's status."""
+    engine_name: Annotated[str, Meta(max_length=128)] = msgspec.field(
+        default_factory=lambda: f"{socket.gethostname()[:100]}:{os.getpid()}"
+    )
+    """How this engine appears in the detector's status. By default its host and process id."""
+    trusted_network: str | None = None
+    """The networks, such as `10.0.0.0/8,fd00::/8`, that KV events may reach besides loopback."""
     max_indexed_blocks: Annotated[int, Meta(ge=1)] = 200_000
     max_queue_bytes: Annotated[int, Meta(ge=2**20)] = 32 * 2**20
     """For each of the two queues between the engine and the link."""

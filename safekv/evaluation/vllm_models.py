@@ -46,8 +46,10 @@ LAYOUTS: dict[str, dict[str, Any]] = {
     },
     "linear": {
         "model_type": "qwen3_next",
-        "mlp_only_layers": [0, 1],
-        "num_experts": 0,
+        "num_experts": 2,
+        "num_experts_per_tok": 2,
+        "moe_intermediate_size": 128,
+        "shared_expert_intermediate_size": 128,
         "layer_types": ["linear_attention", "full_attention"],
         "linear_num_key_heads": 2,
         "linear_num_value_heads": 2,

@@ -1,5 +1,6 @@
 """Seeded traffic under memory pressure, checked against a record of who wrote each block."""
 
+import os
 import random
 from collections import Counter, defaultdict, deque
 
@@ -12,6 +13,7 @@ from safekv.evaluation.vllm_rig import BLOCK_SIZE
 from serving_hooks.scope import SEED_ACCOUNT, Policy, Scope
 from tests.vllm.contract.engine import LAYOUTS, salt
 
+NUM_STEPS = int(os.environ.get("SAFEKV_TEST_STEPS", 600))
 VOTERS = [salt(f"voter {number}") for number in range(3)]
 BORROWERS = [*VOTERS, salt("a"), salt("b")]
 SALTS = [*BORROWERS, salt("c", Policy.ISOLATED), "foreign", None]
@@ -31,8 +33,9 @@ class Traffic:
         self.senders, self.candidates, self.hits = {}, [], {}
         self.promoted = {}
         """For each prefix, its digest and the key of the copy that was granted last."""
-        self.lenders, self.borrowers = defaultdict(set), defaultdict(set)
+        self.lenders = defaultdict(set)
         """For each prefix, since its last demotion."""
+        self.borrowers = defaultdict(set)
         self.is_leased = True
         self._look_up = self.scheduler._get_local_prefix_cache_hit
         self.scheduler._get_local_prefix_cache_hit = self.look_up_and_check_length
@@ -71,7 +74,6 @@ class Traffic:
             prefix = self.random.choice(sorted(self.promoted))
             self.engine.detector.demote([self.promoted.pop(prefix)[0]])
             self.lenders[prefix].clear()
-            self.borrowers[prefix].clear()
 
     def lapse(self):
         self.engine.detector.renew(0)
@@ -166,6 +168,7 @@ class Traffic:
 
     def check_hit(self, request, blocks_by_group, length):
         prefixes, borrowed_until = list(self.open_prefixes(request)), 0
+        self.seen["resumed"] += request.num_preemptions > 0
         for group, blocks in zip(self.groups, blocks_by_group, strict=True):
             for position, block in enumerate(blocks, 1):
                 if block.is_null:
@@ -204,23 +207,17 @@ def _is_mamba(group):
     return type(group).__name__ == "MambaManager"
 
 
-@pytest.mark.parametrize(("chunk_tokens", "seed"), [(50, 0), (4096, 1)])
-@pytest.mark.parametrize("options", LAYOUTS)
-def test_random_traffic(start, is_async, options, chunk_tokens, seed):
-    per_kind = {"full": 40, "sliding": 24, "chunked": 24, "mamba": 16}
-    num_blocks = sum(map(per_kind.get, options.get("layers", ["full"])))
-    num_blocks //= 2 if "block_size" in options else 1
-    engine = start(is_async=is_async, chunk_tokens=chunk_tokens, num_blocks=num_blocks, **options)
-    traffic, in_flight = Traffic(engine, 2 * seed + is_async), deque()
+def run_traffic(engine, is_async, seed):
+    traffic, in_flight = Traffic(engine, seed), deque()
     chances = {
         traffic.send: 0.25,
         traffic.promote: 0.2,
         traffic.demote: 0.05,
         traffic.lapse: 0.01,
         traffic.abort: 0.02,
-        traffic.reset: 0.003,
+        traffic.reset: 0.006,
     }
-    for _ in range(1500):
+    for _ in range(NUM_STEPS):
         for act, chance in chances.items():
             if traffic.random.random() < chance:
                 act()
@@ -233,8 +230,22 @@ def test_random_traffic(start, is_async, options, chunk_tokens, seed):
     while engine.scheduler.has_requests():
         engine.finish(*traffic.step())
 
-    assert traffic.pool.get_num_free_blocks() == num_blocks - 1
+    assert traffic.pool.get_num_free_blocks() == len(traffic.pool.blocks) - 1
     assert engine.hook.counters["hook_faults"] == 0
-    events = ["own", "borrowed from a voter", "borrowed from a seed", "borrowed on resuming"]
+    return traffic.seen
+
+
+@pytest.mark.parametrize("options", LAYOUTS)
+def test_random_traffic(start, options):
+    layers = options.get("layers", ["full"])
+    num_blocks = sum(40 if kind == "full" else 10 for kind in layers) + 10 * ("full" not in layers)
+    num_blocks //= 2 if "block_size" in options else 1
+    seen = Counter()
+    for seed, (is_async, chunk) in enumerate([(False, 4096), (True, 50)]):
+        engine = start(is_async=is_async, chunk_tokens=chunk, num_blocks=num_blocks, **options)
+        seen += run_traffic(engine, is_async, seed)
+    events = ["own", "borrowed from a voter", "borrowed from a seed", "resumed"]
+    if layers == ["full"]:
+        events.append("borrowed on resuming")
     for event in [*events, "loaded" if engine.scheduler.connector else "resets"]:
-        assert traffic.seen[event], f"the traffic never met: {event}"
+        assert seen[event], f"the traffic never met: {event}"

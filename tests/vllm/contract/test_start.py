@@ -11,7 +11,7 @@ from vllm.distributed.kv_events import EventPublisherFactory
 from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory
 from vllm.tokenizers import cached_tokenizer_from_config
 from vllm.v1.core import kv_cache_utils
-from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager, MambaManager
+from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
 
 from serving_hooks.vllm import support
 from serving_hooks.vllm.support import RefusedError
@@ -77,9 +77,9 @@ def test_a_model_with_no_tokenizer_is_served_isolated(start, model, monkeypatch,
 
 
 def test_an_unknown_kind_of_layer_is_served_isolated(start, monkeypatch, caplog):
-    monkeypatch.setattr(MambaManager, "__name__", "NewManager")
+    monkeypatch.setattr(support, "_SPARSE_MANAGERS", set())
     assert_isolated(engine := start(layers=["full", "mamba"]))
-    assert_says_why(engine, caplog.text, "NewManager")
+    assert_says_why(engine, caplog.text, "MambaManager")
 
 
 def test_with_an_unknown_tokenizer_the_log_does_not_say_that_it_shares(start, monkeypatch, caplog):
