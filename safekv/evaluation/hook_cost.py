@@ -15,7 +15,7 @@ from typing import Any
 import vllm
 
 from safekv.evaluation.vllm_rig import BLOCK_SIZE, Rig, describe_model
-from serving_hooks.blocks import Model
+from serving_hooks.blocks import Key, Model
 from serving_hooks.hook import Hook
 from serving_hooks.scope import Policy, derive_salt
 from serving_hooks.settings import HookSettings
@@ -25,57 +25,71 @@ _SMALL, _LARGE = 1_000, 1_000_000
 _LONG = 4_096
 """A 32k prompt alone has 2,048 blocks, which an index of a thousand cannot hold."""
 _ARMS = {"2k": (2_048, _SMALL), "32k": (32_768, _LONG)}
+_VOTER = derive_salt(bytes(16), "voter", policy=Policy.DETECTED)
+_BORROWER = derive_salt(bytes(16), "borrower")
 _FLUSH = b"\2" * (64 * 2**20)
 
 
 class Meter:
-    """One scheduler with a full index, and a stopwatch around all that it asks of the hook."""
+    """A scheduler with the hook and a full index, beside a stock one that makes the same hits.
+
+    The hook works inside vLLM's lookup, so its time is the difference between the two.
+    """
 
     def __init__(self, model: Any, num_indexed: int) -> None:
         os.environ["SAFEKV_MAX_INDEXED_BLOCKS"] = str(num_indexed)
-        self.rig = Rig(model, num_blocks=8_192)
-        borrower = self.rig.scheduler.borrower
-        self.hook: Hook = borrower.hook
+        self.hooked = Rig(model, num_blocks=8_192)
+        self.stock = Rig(model, num_blocks=8_192, scheduler=None)
+        self.hook: Hook = self.hooked.scheduler.borrower.hook
         self.detector = ScriptedDetector(self.hook)
-        self.num_indexed = num_indexed
         self.seconds: dict[str, float] = defaultdict(float)
         self.ratios: dict[tuple[str, str], list[float]] = defaultdict(list)
         self.hashing_seconds: dict[str, list[float]] = defaultdict(list)
         self.hits_as_planned = True
         _overfill(self.hook, self.detector, num_indexed)
-        self.rig.hasher = self._timed("hashing", self.rig.hasher)
-        for name in ("step", "look_up", "admit"):
-            setattr(borrower, name, self._timed("hook", getattr(borrower, name)))
+        self.hooked.hasher = self._timed("hashing", self.hooked.hasher)
+        for owner, method, name in (
+            (self.hooked.scheduler, "before_step", "hooked"),
+            (self.hooked.scheduler.kv_cache_manager, "get_computed_blocks", "hooked"),
+            (self.hooked.scheduler, "after_step", "hooked"),
+            (self.stock.scheduler.kv_cache_manager, "get_computed_blocks", "stock"),
+        ):
+            setattr(owner, method, self._timed(name, getattr(owner, method)))
 
     def play(self, size: str, token_ids: list[int]) -> None:
-        """A prompt's life: new, promoted, repeated by its owner, borrowed, and borrowed again."""
+        """A prompt's life: new, promoted, repeated by its voter, borrowed, and borrowed again."""
         num_blocks = len(token_ids) // BLOCK_SIZE - 1
-        hook, hashing = self._ask("owner", token_ids, 0)
+        hook, hashing, keys = self._ask(_VOTER, token_ids, 0)
         self.hashing_seconds[size].append(hashing)
-        *_, publish = iter(self.hook.mailbox.take_publish, None)
-        self.detector.promote(publish, num_blocks - 1)
+        self.detector.promote(token_ids, "voter", keys[: num_blocks - 1])
         self.seconds.clear()
         _flush_cpu_caches()
-        self.rig.scheduler.borrower.step(0.0)
-        self.ratios[size, "new_and_promoted"].append((hook + self.seconds["hook"]) / hashing)
-        for case, tenant, expected in (
-            ("own_repeat", "owner", num_blocks),
-            ("borrowed", "borrower", num_blocks - 1),
-            ("borrowed_again", "borrower", num_blocks),
+        self.hooked.scheduler.before_step()
+        self.ratios[size, "new_and_promoted"].append((hook + self.seconds["hooked"]) / hashing)
+        branched = token_ids.copy()
+        branched[(num_blocks - 1) * BLOCK_SIZE] += 1
+        for case, salt, prompt, expected in (
+            ("own_repeat", _VOTER, token_ids, num_blocks),
+            ("borrowed", _BORROWER, branched, num_blocks - 1),
+            ("borrowed_again", _BORROWER, branched, num_blocks),
         ):
-            hook, hashing = self._ask(tenant, token_ids, expected)
+            hook, hashing, _ = self._ask(salt, prompt, expected)
             self.ratios[size, case].append(hook / hashing)
 
-    def _ask(self, tenant: str, token_ids: list[int], num_cached: int) -> tuple[float, float]:
+    def _ask(
+        self, salt: str, token_ids: list[int], num_cached: int
+    ) -> tuple[float, float, list[Key]]:
+        """The hook's time, vLLM's time to hash the prompt, and the hashes."""
         self.seconds.clear()
-        _flush_cpu_caches()
-        request = self.rig.request(
-            token_ids, derive_salt(bytes(16), tenant, policy=Policy.DETECTED)
-        )
-        hashing = self.seconds["hashing"]
-        _flush_cpu_caches()
-        self.hits_as_planned &= self.rig.serve(request) == num_cached * BLOCK_SIZE
-        return self.seconds["hook"], hashing
+        for rig, rigs_salt in ((self.stock, "everyone"), (self.hooked, salt)):
+            _flush_cpu_caches()
+            request = rig.request(token_ids, rigs_salt)
+            hashing = self.seconds["hashing"]
+            _flush_cpu_caches()
+            self.hits_as_planned &= rig.serve(request) == num_cached * BLOCK_SIZE
+        while self.hook.mailbox.take_publish():
+            pass
+        return self.seconds["hooked"] - self.seconds["stock"], hashing, request.block_hashes
 
     def _timed(self, name: str, call: Callable[..., Any]) -> Callable[..., Any]:
         def timed(*args: Any, **kwargs: Any) -> Any:

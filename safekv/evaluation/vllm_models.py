@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 _WINDOW = 128
-_SMALLEST = {
+_SMALLEST: dict[str, Any] = {
     "vocab_size": 49_152,
     "hidden_size": 128,
     "intermediate_size": 256,
@@ -57,7 +57,12 @@ LAYOUTS: dict[str, dict[str, Any]] = {
         "linear_value_head_dim": 32,
         "head_dim": 64,
     },
-    "convolution": {"model_type": "lfm2", "layer_types": ["conv", "full_attention"], "conv_dim": 128},
+    "convolution": {
+        "model_type": "lfm2",
+        "layer_types": ["conv", "full_attention"],
+        "conv_dim": 128,
+        "block_dim": 128,
+    },
 }
 
 

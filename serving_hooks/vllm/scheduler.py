@@ -52,29 +52,32 @@ class _BorrowingScheduler(Scheduler):  # type: ignore[misc]
         return bool(super().has_requests() or (self._seeder and self._seeder.has_work))
 
     def schedule(self, *args: Any, **kwargs: Any) -> Any:
-        borrower, lending, seeder = self.borrower, self.lending, self._seeder
-        if not (borrower and lending and seeder):
-            if borrower:
-                borrower.step(self._load())
-            return super().schedule(*args, **kwargs)
-        seeder.before_hook_step()
-        borrower.step(self._load())
-        with borrower.guard:
-            seeder.add_requests()
+        self.before_step()
         output = super().schedule(*args, **kwargs)
-        with borrower.guard:
-            lending.record_admitted()
-            seeder.mark_boundaries()
+        self.after_step()
         return output
+
+    def before_step(self) -> None:
+        if not (borrower := self.borrower):
+            return
+        with borrower.guard:
+            busy_slots = sum(self.get_request_counts()) / self.max_num_running_reqs
+            load = max(busy_slots, self.kv_cache_manager.usage)
+            if self._seeder:
+                self._seeder.step(load)
+            else:
+                borrower.hook.step(load)
+
+    def after_step(self) -> None:
+        if self.borrower and self.lending and self._seeder:
+            with self.borrower.guard:
+                self.lending.record_admitted()
+                self._seeder.mark_boundaries()
 
     def shutdown(self) -> None:
         if self.borrower:
             self.borrower.hook.close()
         super().shutdown()
-
-    def _load(self) -> float:
-        busy_slots = sum(self.get_request_counts()) / self.max_num_running_reqs
-        return float(max(busy_slots, self.kv_cache_manager.usage))
 
 
 class SafeKVScheduler(_BorrowingScheduler):

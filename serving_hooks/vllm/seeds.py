@@ -29,14 +29,15 @@ class Seeder:
     def has_work(self) -> bool:
         return self._was_woken and self._scheduler.pause_state == PauseState.UNPAUSED
 
-    def before_hook_step(self) -> None:
-        """A seed that arrives from here on wakes the engine again."""
-        if self.has_work:
-            self._was_woken = False
-
-    def add_requests(self) -> None:
+    def step(self, load: float) -> None:
+        """Steps the hook, and queues the seeds that it then has."""
         scheduler = self._scheduler
-        while scheduler.pause_state == PauseState.UNPAUSED and (seed := self._hook.take_seed()):
+        is_running = scheduler.pause_state == PauseState.UNPAUSED
+        # Cleared first, so that a seed that arrives during the step wakes the engine again.
+        if is_running:
+            self._was_woken = False
+        self._hook.step(load)
+        while is_running and (seed := self._hook.take_seed()):
             if self._can_run(seed):
                 request = prefill_request(scheduler, seed.token_ids, seed.cache_salt)
                 scheduler.add_request(request)

@@ -25,7 +25,10 @@ class Traffic:
     def __init__(self, engine, seed):
         self.engine, self.scheduler = engine, engine.scheduler
         self.manager = engine.scheduler.kv_cache_manager
-        self.pool, self.groups = self.manager.block_pool, self.manager.coordinator.single_type_managers
+        self.pool, self.groups = (
+            self.manager.block_pool,
+            self.manager.coordinator.single_type_managers,
+        )
         self.random = random.Random(seed)
         self.seen = Counter()
         self.written, self.offloaded = {}, {}
@@ -130,7 +133,9 @@ class Traffic:
         self.store(jobs and {n: j for n, j in jobs.store_jobs.items() if n in jobs.jobs_to_flush})
         for request_id, num_tokens in step.num_scheduled_tokens.items():
             self.write(self.scheduler.requests[request_id], num_tokens)
-        self.store(jobs and {n: j for n, j in jobs.store_jobs.items() if n not in jobs.jobs_to_flush})
+        self.store(
+            jobs and {n: j for n, j in jobs.store_jobs.items() if n not in jobs.jobs_to_flush}
+        )
         for job in jobs.load_jobs.values() if jobs else ():
             self.load(job)
         for request, (blocks, length) in self.hits.items():
@@ -196,7 +201,9 @@ class Traffic:
 
     def check_references(self):
         tables = (table for group in self.groups for table in group.req_to_blocks.values())
-        holders = Counter(block.block_id for table in tables for block in table if not block.is_null)
+        holders = Counter(
+            block.block_id for table in tables for block in table if not block.is_null
+        )
         counted = Counter({b.block_id: b.ref_cnt for b in self.pool.blocks[1:] if b.ref_cnt})
         assert holders <= counted
         free = [block.block_id for block in self.pool.free_block_queue.get_all_free_blocks()]
