@@ -5,6 +5,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 
 .PHONY: weights demo test test-vllm test-sglang-cache test-sglang lint
+.PHONY: test-request-types test-litellm test-quick-start
 
 demo: $(INSTALLED)
 	@$(BIN)/safekv demo
@@ -31,6 +32,9 @@ weights: $(INSTALLED)
 	cp -n $(CORPUS)/*.jsonl build/weights
 	$(BIN)/safekv train build/weights/*.jsonl --start build/weights/start.safetensors --hold-out \
 	    --steps 1200 --batch 4 --learning-rate 2e-4 --seed 15 --threads 7 --out $(WEIGHTS)
+
+test-request-types test-litellm test-quick-start: $(INSTALLED)
+	tests/gateway/peers/run.sh $(@:test-%=%)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
