@@ -9,8 +9,10 @@ import secrets
 import site
 import sys
 import tempfile
+import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,7 @@ _QUIET = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "ORT_DISABLE_TELEMETRY": "1",
 }
+_WATCH_SECONDS, _SILENT_SECONDS = 2, 60
 _LONGEST_TEMP_PATH = 20
 """Ray keeps its sockets some 80 characters below it, and a socket's path ends at 107."""
 
@@ -43,8 +46,34 @@ def private_environment(home: Path) -> dict[str, str]:
     }
 
 
+class RayWatch:
+    """A driver does not outlive its node, but is not told of its death. So this asks."""
+
+    def __init__(self) -> None:
+        self._alive_at = time.monotonic()
+        self._stopping = threading.Event()
+        threading.Thread(target=self._ask, name="safekv-ray-watch", daemon=True).start()
+
+    @property
+    def is_alive(self) -> bool:
+        return time.monotonic() - self._alive_at < _SILENT_SECONDS
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def _ask(self) -> None:
+        import ray
+
+        own = ray.get_runtime_context().get_node_id()
+        while not self._stopping.wait(_WATCH_SECONDS):
+            # With the head gone, the call hangs or fails, and the silence tells.
+            with suppress(Exception):
+                is_alive = any(node["Alive"] and node["NodeID"] == own for node in ray.nodes())
+                self._alive_at = time.monotonic() if is_alive else float("-inf")
+
+
 @contextmanager
-def ray_session(address: str | None) -> Iterator[None]:
+def ray_session(address: str | None) -> Iterator[RayWatch]:
     if "ray" in sys.modules:
         raise RuntimeError("Ray was imported before its outside contact could be switched off")
     parent = None if len(tempfile.gettempdir()) <= _LONGEST_TEMP_PATH else "/tmp"
@@ -65,10 +94,12 @@ def ray_session(address: str | None) -> Iterator[None]:
         }
         try:
             ray.init(address or "local", logging_level=logging.ERROR, **({} if address else local))
-        except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+        except Exception as error:  # A start that times out raises nothing narrower.
             cause = str(error).strip().partition("\n")[0]
             raise OSError(f"Ray cannot be {'joined' if address else 'started'}: {cause}") from None
+        watch = RayWatch()
         try:
-            yield
+            yield watch
         finally:
+            watch.stop()
             ray.shutdown()

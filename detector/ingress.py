@@ -9,7 +9,8 @@ import zmq
 import zmq.asyncio
 from zmq.auth.asyncio import AsyncioAuthenticator
 
-from detector.coordinator import Coordinator
+from detector.settings import DetectorSettings
+from scheduler.scheduler import Scheduler
 from serving_hooks import wire
 from serving_hooks.link_security import EngineKey, detector_key
 
@@ -19,13 +20,12 @@ _FRAMES_PER_TURN = 32
 
 
 class Ingress:
-    def __init__(self, coordinator: Coordinator) -> None:
-        self._coordinator = coordinator
-        self._events = coordinator.tally.events
+    def __init__(self, settings: DetectorSettings, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+        self._events = scheduler.stats.events
         self._context = zmq.asyncio.Context()
         self._authenticator: AsyncioAuthenticator | None = None
         self._socket = socket = self._context.socket(zmq.ROUTER)
-        settings = coordinator.settings
         socket.ipv6 = "[" in settings.listen
         socket.maxmsgsize = wire.MAX_FRAME_BYTES
         socket.rcvhwm = 64
@@ -51,12 +51,12 @@ class Ingress:
                 except zmq.Again:
                     break
                 self._receive(peer, frames)
-                on_change()
+            on_change()
             await asyncio.sleep(0)
 
     def send_orders(self) -> None:
         """An order that cannot be sent is dropped. The engine notices the gap, and starts over."""
-        for peer, order in self._coordinator.take_orders():
+        for peer, order in self._scheduler.take_orders():
             self._direct.send_multipart([peer, wire.encode(order)], zmq.NOBLOCK)
 
     def close(self) -> None:
@@ -81,9 +81,15 @@ class Ingress:
     def _receive(self, peer: bytes, frames: list[bytes]) -> None:
         try:
             report = wire.REPORTS.decode(frames[0] if len(frames) == 1 else b"")
+        except wire.VersionError as error:
+            if not self._events["outdated_frames"]:
+                logger.warning("An engine serves isolated until its hook is upgraded: %s", error)
+            self._events["outdated_frames"] += 1
+            # The hook cannot read this either, and so logs both versions.
+            self._direct.send_multipart([peer, wire.encode(wire.AskPieces("", 0, "", 0))], zmq.NOBLOCK)
         except wire.WireError as error:
             if not self._events["garbage_frames"]:
                 logger.warning("Frames that cannot be read are dropped: %s", error)
             self._events["garbage_frames"] += 1
         else:
-            self._coordinator.receive(peer, report)
+            self._scheduler.receive(peer, report)

@@ -6,7 +6,7 @@ import sys
 import traceback
 from datetime import UTC, datetime
 
-_OWN_PACKAGES = ("detector", "safekv", "scheduler", "serving_hooks", "tiers")
+_OWN_PACKAGES = ("configs", "detector", "safekv", "scheduler", "serving_hooks", "tiers")
 _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 
 

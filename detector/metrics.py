@@ -10,7 +10,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
-from detector.tally import BUCKETS, OUTCOMES, Tally, Timings
+from scheduler.stats import BUCKETS, OUTCOMES, Stats, Timings
 from serving_hooks.wire import Mode
 
 # Series start at zero, or `increase` would miss the first event of each kind.
@@ -21,6 +21,7 @@ EVENTS = (
     "retried_jobs",
     "void_verdicts",
     "garbage_frames",
+    "outdated_frames",
     "unexpected_reports",
     "refused_peers",
     "alarms",
@@ -40,20 +41,20 @@ ENGINE_FAULTS = ("hook_faults", "link_faults", "dropped_prompts", "dropped_loans
 _RECENT_SECONDS = 300
 
 
-def registry(tally: Tally, status: Callable[[], dict[str, Any]]) -> CollectorRegistry:
+def registry(stats: Stats, status: Callable[[], dict[str, Any]]) -> CollectorRegistry:
     metrics = CollectorRegistry()
-    metrics.register(_Detector(tally, status))
+    metrics.register(_Detector(stats, status))
     ProcessCollector(registry=metrics)
     return metrics
 
 
 class _Detector(Collector):
-    def __init__(self, tally: Tally, status: Callable[[], dict[str, Any]]) -> None:
-        self._tally = tally
+    def __init__(self, stats: Stats, status: Callable[[], dict[str, Any]]) -> None:
+        self._stats = stats
         self._status = status
 
     def collect(self) -> Iterator[Metric]:
-        status, tally = self._status(), self._tally
+        status, stats = self._status(), self._stats
         yield from _gauges(status)
 
         def by_tier(read: Callable[[dict[str, Any]], float]) -> dict[str, float]:
@@ -77,11 +78,11 @@ class _Detector(Collector):
         yield _counter("tier_verdicts", "Verdicts given by a tier.", "tier", verdicts)
         restarts = by_tier(lambda tier: tier["restarts"])
         yield _counter("worker_restarts", "Workers replaced after a failure.", "tier", restarts)
-        events = dict.fromkeys(EVENTS, 0) | tally.events
+        events = dict.fromkeys(EVENTS, 0) | stats.events
         yield _counter("events", "Prompts received, and faults.", "event", events)
-        demotions = dict.fromkeys(REASONS, 0) | tally.demotions
-        yield _counter("demotions", "Runs of blocks demoted.", "reason", demotions)
-        yield _counter("rule_matches", "Prompts stopped by a rule.", "rule", tally.rule_matches)
+        demotions = dict.fromkeys(REASONS, 0) | stats.demotions
+        yield _counter("demotions", "Demotions, and prefixes that lost their votes.", "reason", demotions)
+        yield _counter("rule_matches", "Prompts stopped by a rule.", "rule", stats.rule_matches)
         kinds = ("prompt", "own", "borrowed", "shadow")
         tokens = {kind: status["served"][f"{kind}_tokens"] for kind in kinds}
         yield _counter("served_tokens", "Prompt tokens, and those from cache.", "kind", tokens)
@@ -93,14 +94,14 @@ class _Detector(Collector):
         yield _gauge("engine_faults", "Summed over the engines, since each began.", "kind", faults)
 
         batches = HistogramMetricFamily("safekv_batch_seconds", "One batch.", labels=["tier"])
-        for tier, timings in tally.batch_seconds.items():
+        for tier, timings in stats.batch_seconds.items():
             batches.add_metric([str(tier)], _buckets(timings), timings.total_seconds)
         yield batches
         yield HistogramMetricFamily(
             "safekv_promotion_seconds",
             "From the last prompt that a promotion needed to the promotion.",
-            buckets=_buckets(tally.promotion_seconds),
-            sum_value=tally.promotion_seconds.total_seconds,
+            buckets=_buckets(stats.promotion_seconds),
+            sum_value=stats.promotion_seconds.total_seconds,
         )
 
 
@@ -120,6 +121,7 @@ def _gauges(status: dict[str, Any]) -> Iterator[Metric]:
         ("tipping_point", "Past this share, isolation pays better.", probing["tipping_point"]),
         ("uncalibrated_replicas", "Tier 3 replicas that may clear nothing.", uncalibrated),
         ("audit_failing", "1 while the audit log loses records.", status["audit"]["is_failing"]),
+        ("state_failing", "1 while state cannot be saved.", bool(status["state_error"])),
         ("rules_refused", "1 if the last reload failed.", bool(status["rules"]["error"])),
     ):
         yield GaugeMetricFamily(f"safekv_{name}", meaning, value=value)

@@ -1,51 +1,60 @@
-"""Carries batches between the casework and the three pools of actors."""
+"""Carries batches between the scheduler and the three pools of actors."""
 
 import asyncio
-import secrets
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 
-from detector.case import Inquiry, Scan
-from detector.coordinator import Coordinator
 from detector.pool import Pool, Replica
-from detector.workers import ClassifierWorker, RuleWorker, ValidatorWorker, WorkerError
-from serving_hooks.scope import Policy, derive_salt
+from detector.settings import DetectorSettings
+from detector.workers import ClassifierWorker, RuleWorker, Setup, ValidatorWorker
+from scheduler.dispatcher import num_tokens
+from scheduler.jobs import Result, Task
+from scheduler.scheduler import Scheduler
 from tiers.rules.rule_set import RuleSet
 
 BATCH_SECONDS = 0.05
 """Batches are sized to take about this long, as a prefix that many want may wait behind one."""
-_MAX_BATCH_CHARS = 256_000
+_MAX_BATCH_TOKENS = 64_000
 _LOAD_SECONDS = 5
 
 
 class Pipeline:
     def __init__(
-        self, coordinator: Coordinator, rules: RuleSet, send_orders: Callable[[], None]
+        self,
+        settings: DetectorSettings,
+        scheduler: Scheduler,
+        setup: Setup,
+        rules: RuleSet,
+        send_orders: Callable[[], None],
     ) -> None:
         self.rules = rules
-        self._coordinator = coordinator
-        self._casework = coordinator.casework
-        self._settings = coordinator.settings
+        self._settings = settings
+        self._scheduler = scheduler
+        self._setup = setup
         self._send_orders = send_orders
-        self._changed = asyncio.Event()
-        self._batch_chars = dict.fromkeys((1, 2, 3), 1)
-        self._salt_secret = secrets.token_bytes(32)
-        ray = self._settings.ray
+        self._has_work = {tier: asyncio.Event() for tier in (1, 2, 3)}
+        self._batch_tokens = dict.fromkeys((1, 2, 3), 1)
         self.pools = {
-            1: Pool(1, RuleWorker, {"num_cpus": 0}, self._start_rules, self._scan),
+            1: Pool(1, RuleWorker, {"num_cpus": 0}, self._start_rules, partial(self._work, 1)),
             2: self._classifier_pool(),
-            3: Pool(3, ValidatorWorker, {"num_cpus": 0}, self._start, self._settle),
+            3: Pool(3, ValidatorWorker, {"num_cpus": 0}, self._start, partial(self._work, 3)),
         }
-        self.pools[1].scale(ray.tier1_replicas)
-        if self._settings.tier3.enabled and self._settings.tier3.url:
-            self.pools[3].scale(ray.tier3_replicas)
+        for tier in (1, 2, 3) if settings.tier3.enabled and settings.tier3.url else (1, 2):
+            if self.pools[tier].is_scalable:
+                self.pools[tier].scale(scheduler.switches.replicas(tier, self._setting(tier)))
 
     def notify(self) -> None:
-        """Call after any change to the coordinator."""
+        """Call after any change to the scheduler."""
         self._send_orders()
-        self._changed.set()
-        self._changed.clear()
+        for tier, queue in self._scheduler.dispatcher.queues.items():
+            if queue:
+                self._has_work[tier].set()
+
+    def scale(self, tier: int, count: int) -> None:
+        self.pools[tier].scale(count)
+        self._scheduler.switches.set(f"tier{tier}", count, self._setting(tier))
 
     async def switch_rules(self, rules: RuleSet) -> None:
         """Loads them everywhere, then flips. A replica that misses out loads them on first use."""
@@ -53,86 +62,63 @@ class Pipeline:
         loads = (replica.call("load", rules, seconds=_LOAD_SECONDS) for replica in ready)
         await asyncio.gather(*loads, return_exceptions=True)
         self.rules = rules
-        self._coordinator.switch_rules(rules.version)
+        self._scheduler.switch_rules(rules.version)
         self.notify()
 
     async def close(self) -> None:
         await asyncio.gather(*(pool.close() for pool in self.pools.values()))
 
+    def _setting(self, tier: int) -> int:
+        return int(getattr(self._settings.ray, f"tier{tier}_replicas"))
+
     def _classifier_pool(self) -> Pool:
-        ray = self._settings.ray
+        ray, work = self._settings.ray, partial(self._work, 2)
         resources = {"num_cpus": ray.tier2_cpus, "num_gpus": ray.tier2_gpus}
         if ray.tier2_max_replicas:
             from detector.serve_pool import ServePool
 
-            return ServePool(self._settings, resources, self._read)
-        pool = Pool(2, ClassifierWorker, resources, self._start, self._read)
-        pool.scale(ray.tier2_replicas)
-        return pool
+            return ServePool(ray, self._setup, resources, work)
+        return Pool(2, ClassifierWorker, resources, self._start, work)
 
     async def _start(self, replica: Replica) -> None:
         # No time limit: the cluster may have to grow, and the model to download.
-        await replica.call("start", self._settings.for_workers(), self._salt(""), seconds=None)
+        await replica.call("start", self._setup, seconds=None)
 
     async def _start_rules(self, replica: Replica) -> None:
         await self._start(replica)
         await replica.call("load", self.rules)
 
-    async def _scan(self, replica: Replica) -> None:
-        rules = self.rules
-        if not (scans := self._casework.take_scans(self._batch_chars[1])):
-            return await self._wait()
-        texts = [scan.text.chars for scan in scans]
-        with self._batch(1, scans):
-            while (matches := await replica.call("scan", rules.version, texts)) is None:
-                await replica.call("load", rules)
-        for scan, (match, allowed) in zip(scans, matches, strict=True):
-            self._casework.finish_scan(scan, match, allowed)
-        return self.notify()
-
-    async def _read(self, replica: Replica) -> None:
-        if not (inquiries := self._casework.take_inquiries(self._batch_chars[2])):
-            return await self._wait()
-        with self._batch(2, inquiries):
-            readings = await replica.call("read", [inquiry.passage for inquiry in inquiries])
-        for inquiry, reading in zip(inquiries, readings, strict=True):
-            self._casework.finish_reading(inquiry, reading)
-        return self.notify()
-
-    async def _settle(self, replica: Replica) -> None:
-        waiting = self._casework.doubts
-        count = min(len(waiting), self._settings.tier3.concurrency)
-        if not (inquiries := [waiting.popleft() for _ in range(count)]):
-            return await self._wait()
-        questions = [
-            (i.passage.text, i.doubts, self._salt(i.case.prompt.account)) for i in inquiries
-        ]
-        with self._batch(3, inquiries):
-            answers = await replica.call("settle", questions)
-        for inquiry, upheld in zip(inquiries, answers, strict=True):
-            self._casework.finish_doubts(inquiry, upheld)
-        return self.notify()
-
-    @contextmanager
-    def _batch(self, tier: int, batch: Sequence[Scan | Inquiry]) -> Iterator[None]:
-        started_at = time.monotonic()
-        try:
-            yield
-        except WorkerError:
-            for work in batch:
-                self._casework.retry(work)
+    async def _work(self, tier: int, replica: Replica) -> None:
+        scheduler = self._scheduler
+        if not (jobs := scheduler.take_jobs(tier, self._batch_tokens[tier])):
+            # Looking for Tier 2's work can turn up some for Tier 1.
             self.notify()
+            self._has_work[tier].clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(0.5):
+                    await self._has_work[tier].wait()
+            return
+        tasks, started_at = [job.task for job in jobs], time.monotonic()
+        try:
+            results = await self._run(replica, tasks)
+        except BaseException:
+            # Whatever the cause, the batch must not be stranded.
+            for job in jobs:
+                scheduler.fail(job)
             raise
         seconds = time.monotonic() - started_at
-        self._coordinator.tally.batch_seconds[tier].add(seconds)
-        fitting = sum(work.num_chars for work in batch) * BATCH_SECONDS / seconds
-        self._batch_chars[tier] = min(int(fitting) + 1, _MAX_BATCH_CHARS)
+        scheduler.stats.batch_seconds[tier].add(seconds)
+        fitting = int(sum(map(num_tokens, tasks)) * BATCH_SECONDS / seconds) + 1
+        # Tier 3's time goes in waiting for a server, which answers several questions at once.
+        concurrent = self._settings.tier3.concurrency * max(map(num_tokens, tasks)) * (tier == 3)
+        self._batch_tokens[tier] = min(max(fitting, concurrent), _MAX_BATCH_TOKENS)
+        for job, result in zip(jobs, results, strict=True):
+            scheduler.finish(job, result)
+        self.notify()
 
-    async def _wait(self) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(0.5):
-                await self._changed.wait()
-
-    def _salt(self, account: str) -> str:
-        """Tier 3's questions are cached apart for each account, and are never published."""
-        return derive_salt(self._salt_secret, account, policy=Policy.ISOLATED)
+    async def _run(self, replica: Replica, tasks: list[Task]) -> list[Result]:
+        known = self._scheduler.engines.vocabularies
+        needed = {task.model.vocabulary: known[task.model.vocabulary] for task in tasks}
+        rules = self.rules if tasks[0].tier == 1 else None
+        results: list[Result] | None = await replica.call("run", tasks)
+        return results or await replica.call("run", tasks, needed, rules)

@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 import ray
-from ray.exceptions import RayError
 
 from detector.workers import Worker, WorkerError, pack_call
 
@@ -31,7 +30,7 @@ class Replica:
         try:
             async with asyncio.timeout(seconds):
                 result = await self.actor.call.remote(*pack_call(method, *arguments))
-        except (RayError, TimeoutError) as error:
+        except Exception as error:  # Serve's errors have no base in common with Ray's.
             raise WorkerError(type(error).__name__) from None
         if isinstance(result, WorkerError):
             raise result

@@ -1,47 +1,59 @@
-"""Reloads the rules when asked, or when one of their files changes."""
+"""Reads the rules or the declared prefixes again when asked, or when one of their files changes."""
 
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import Generic, TypeVar
 
 from configs.yaml_file import FileError
-from tiers.rules.rule_set import RuleSet, source_files
-from tiers.settings import RuleSettings
+from serving_hooks.templates import TemplateError
 
 logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.15
 _POLLS_PER_RETRY = 30
 
+Content = TypeVar("Content")
 
-class Reloader:
-    def __init__(self, settings: RuleSettings) -> None:
+
+class Reloader(Generic[Content]):
+    def __init__(
+        self,
+        name: str,
+        find_files: Callable[[], list[Path]],
+        read: Callable[[], Content],
+        version_of: Callable[[Content], object],
+    ) -> None:
         self.error: str | None = None
         """Why the last reload was refused, until one succeeds."""
-        self._settings = settings
+        self._name = name
+        self._find_files = find_files
+        self._read_content = read
+        self._version_of = version_of
         self._lock = asyncio.Lock()
-        self._files = list(settings.files)
-        self.rules = self._read()
+        self._files: list[Path] = []
+        self.content = self._read()
 
-    async def reload(self, switch: Callable[[RuleSet], Awaitable[None]]) -> bool:
-        """Whether the rules changed. On `FileError` the old ones stay."""
+    async def reload(self, switch: Callable[[Content], Awaitable[None]]) -> bool:
+        """Whether the content changed. On `FileError` or `TemplateError` the old one stays."""
         async with self._lock:
             try:
-                rules = await asyncio.to_thread(self._read)
-            except FileError as error:
+                content = await asyncio.to_thread(self._read)
+            except (FileError, TemplateError) as error:
                 if str(error) != self.error:
-                    logger.error("New rules were refused", extra={"cause": str(error)})
+                    logger.error(f"New {self._name} were refused", extra={"cause": str(error)})
                 self.error = str(error)
                 raise
             self.error = None
-            if is_new := rules.version != self.rules.version:
-                await switch(rules)
-                self.rules = rules
-                logger.info("New rules are in force", extra={"version": rules.version})
+            if is_new := self._version_of(content) != self._version_of(self.content):
+                await switch(content)
+                self.content = content
+                logger.info(f"New {self._name} are in force")
             return is_new
 
-    async def watch(self, switch: Callable[[RuleSet], Awaitable[None]]) -> None:
+    async def watch(self, switch: Callable[[Content], Awaitable[None]]) -> None:
         """Polls, because file events miss a ConfigMap's symlink swap and network file systems."""
         seen, num_polls = self._stamps(), 0
         while True:
@@ -50,18 +62,16 @@ class Reloader:
             # A file that is still changing is half written. A refused set may lack a new file.
             has_changed = seen == previous != self._read_stamps
             if has_changed or (self.error and num_polls % _POLLS_PER_RETRY == 0):
-                try:
+                with suppress(FileError, TemplateError):
                     await self.reload(switch)
-                except FileError:
-                    continue
 
-    def _read(self) -> RuleSet:
+    def _read(self) -> Content:
         self._read_stamps = self._stamps()
-        files = source_files(self._settings)
+        files = self._find_files()
         if files != self._files:
             self._files = files
             self._read_stamps = self._stamps()
-        return RuleSet.load(self._settings)
+        return self._read_content()
 
     def _stamps(self) -> list[tuple[int, ...]]:
         return [_stamp(path) for path in self._files]

@@ -7,9 +7,8 @@ from typing import Any
 from ray import serve
 
 from detector.pool import Pool, Replica
-from detector.settings import DetectorSettings
-from detector.workers import ClassifierWorker
-from tiers.settings import TierSettings
+from detector.settings import RaySettings
+from detector.workers import ClassifierWorker, Setup
 
 APPLICATION = "safekv-tier2"
 _BATCHES_PER_REPLICA = 2
@@ -17,8 +16,8 @@ _CHECK_SECONDS = 2
 
 
 class ServedClassifier(ClassifierWorker):
-    def __init__(self, settings: TierSettings) -> None:
-        self.start(settings, salt="")
+    def __init__(self, setup: Setup) -> None:
+        self.start(setup)
 
 
 class ServePool(Pool):
@@ -28,12 +27,12 @@ class ServePool(Pool):
 
     def __init__(
         self,
-        settings: DetectorSettings,
+        ray: RaySettings,
+        setup: Setup,
         resources: Mapping[str, float],
         work: Callable[[Replica], Awaitable[None]],
     ) -> None:
         super().__init__(2, ClassifierWorker, resources, self._check, work)
-        ray = settings.ray
         autoscaling = {
             "min_replicas": ray.tier2_replicas,
             "max_replicas": ray.tier2_max_replicas,
@@ -50,7 +49,7 @@ class ServePool(Pool):
             ray_actor_options=dict(resources),
             logging_config={"enable_access_log": False},
         )
-        self._application = deployment.bind(settings.for_workers())
+        self._application = deployment.bind(setup)
         self._handle: Any = None
         self._deploying = asyncio.Lock()
         self._states: Mapping[Any, int] = {}

@@ -1,30 +1,44 @@
 """Puts the detector together, and runs it until it is cancelled."""
 
 import asyncio
+import logging
+import os
 import secrets
+import threading
 import time
-from collections.abc import Callable
-from contextlib import AsyncExitStack, closing
+from collections.abc import Callable, Iterator
+from contextlib import AsyncExitStack, closing, contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from functools import partial
+from operator import attrgetter
+from pathlib import Path
 
+import msgspec
+
+from configs.yaml_file import FileError
 from detector.cluster import ray_session
-from detector.coordinator import Coordinator
 from detector.evidence import AuditLog
 from detector.ingress import Ingress
+from detector.parts import Parts, TenantDirectory
 from detector.reloader import Reloader
 from detector.settings import DetectorSettings
+from detector.store import SqliteStore, StoreError
 from detector.web import cancel_on_signals, listen, serving
+from detector.workers import Setup
+from scheduler.scheduler import Scheduler
+from serving_hooks.templates import Template, read_templates
+from tiers.classifier.fingerprint import classifier_fingerprint
+from tiers.rules.rule_set import RuleSet, source_files
 
-if TYPE_CHECKING:
-    from detector.pipeline import Pipeline
+logger = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.5
 _FAILED_STARTS = 2
+_EXIT_SECONDS = 15
 
 
-class StartError(Exception):
-    """The detector cannot run with these settings."""
+class ServiceError(Exception):
+    """The detector cannot start with these settings, or cannot go on."""
 
 
 @dataclass(frozen=True)
@@ -36,59 +50,126 @@ class Addresses:
 
 async def run_detector(
     settings: DetectorSettings,
-    pseudonym_of: Callable[[str], str],
+    state_dir: Path,
+    declared_file: Path | None,
+    tenants: TenantDirectory,
     on_ready: Callable[[Addresses], None],
 ) -> None:
     """Needs a process of its own: it sets Ray's environment, and handles the signals."""
-    token = settings.admin.token.get_secret_value() if settings.admin.token else secrets.token_hex()
-    reloader = Reloader(settings.tier1)
     async with AsyncExitStack() as stack:
         try:
+            rules, declared = _reloaders(settings, declared_file)
+            store = SqliteStore(state_dir)
+            given = settings.admin.token
+            token = given.get_secret_value() if given else store.secret("admin token")
             audit = stack.enter_context(closing(AuditLog(settings.audit)))
-        except ValueError as error:
-            raise StartError(str(error)) from None
-        coordinator = Coordinator(settings, reloader.rules.version, time.monotonic, audit.append)
-        try:
-            listener = stack.enter_context(
-                listen(settings.admin.host, settings.admin.port, "detector.admin")
-            )
-            ingress = stack.enter_context(closing(Ingress(coordinator)))
+            scheduler = _scheduler(settings, rules.content, store, audit)
+            scheduler.declarations.switch_file(declared.content)
+            stack.callback(scheduler.save)
+            admin = settings.admin
+            listener = stack.enter_context(listen(admin.host, admin.port, "detector.admin"))
+            ingress = stack.enter_context(closing(Ingress(settings, scheduler)))
             cancel_on_signals()
-            stack.enter_context(ray_session(settings.ray.address))
-        except OSError as error:
-            raise StartError(str(error)) from None
+            ray = stack.enter_context(ray_session(settings.ray.address))
+        except (FileError, StoreError, OSError, ValueError) as error:
+            raise ServiceError(str(error)) from None
         # Ray has just put in a handler of its own.
         cancel_on_signals()
 
-        from detector.admin import Admin
+        from detector.admin import create_app
         from detector.pipeline import Pipeline
 
-        pipeline = Pipeline(coordinator, reloader.rules, ingress.send_orders)
+        setup = Setup(settings.for_workers(), secrets.token_bytes(32), state_dir)
+        pipeline = Pipeline(settings, scheduler, setup, rules.content, ingress.send_orders)
         stack.push_async_callback(pipeline.close)
-        admin = Admin(coordinator, pipeline, reloader, audit, token, pseudonym_of)
-        admin_url = await stack.enter_async_context(serving(admin.app, listener))
-        tasks = [
-            asyncio.create_task(ingress.run(pipeline.notify)),
-            asyncio.create_task(reloader.watch(pipeline.switch_rules)),
-            asyncio.create_task(_keep_time(coordinator, pipeline)),
-        ]
-        for task in tasks:
+        parts = Parts(settings, scheduler, pipeline, rules, declared, audit, store, ray, tenants)
+        admin_url = await stack.enter_async_context(serving(create_app(parts, token), listener))
+
+        async def announce() -> None:
+            await _until_started(parts)
+            stack.enter_context(_findable(store, admin_url))
+            on_ready(Addresses(ingress.address, admin_url, token))
+
+        async def switch_declared(templates: list[Template]) -> None:
+            scheduler.declarations.switch_file(templates)
+
+        jobs = (
+            ingress.run(pipeline.notify),
+            rules.watch(pipeline.switch_rules),
+            declared.watch(switch_declared),
+            _keep_time(parts),
+            announce(),
+        )
+        for task in (tasks := list(map(asyncio.create_task, jobs))):
             stack.callback(task.cancel)
-        await _until_started(pipeline)
-        on_ready(Addresses(ingress.address, admin_url, token))
         await asyncio.gather(*tasks)
 
 
-async def _keep_time(coordinator: Coordinator, pipeline: "Pipeline") -> None:
-    while True:
+def _reloaders(
+    settings: DetectorSettings, declared_file: Path | None
+) -> tuple[Reloader[RuleSet], Reloader[list[Template]]]:
+    files = [declared_file] if declared_file else []
+    return (
+        Reloader(
+            "rules",
+            partial(source_files, settings.tier1),
+            partial(RuleSet.load, settings.tier1),
+            attrgetter("version"),
+        ),
+        Reloader(
+            "declared prefixes",
+            files.copy,
+            lambda: [template for path in files for template in read_templates(path)],
+            msgspec.json.encode,
+        ),
+    )
+
+
+def _scheduler(
+    settings: DetectorSettings, rules: RuleSet, store: SqliteStore, audit: AuditLog
+) -> Scheduler:
+    try:
+        return Scheduler(
+            settings,
+            rules.version,
+            store,
+            audit.append,
+            clock=time.monotonic,
+            wall_clock=time.time,
+            weights=classifier_fingerprint(settings.tier2),
+            naming_key=settings.audit.key_bytes,
+        )
+    except msgspec.DecodeError:
+        raise store.failure("an entry is damaged") from None
+
+
+@contextmanager
+def _findable(store: SqliteStore, admin_url: str) -> Iterator[None]:
+    """So that commands on this machine need no flags."""
+    store.save("services", {admin_url: str(time.time()).encode()})
+    store.flush()
+    try:
+        yield
+    finally:
+        store.delete("services", [admin_url])
+
+
+async def _keep_time(parts: Parts) -> None:
+    while parts.ray.is_alive:
         await asyncio.sleep(_TICK_SECONDS)
-        coordinator.tick()
-        pipeline.notify()
+        parts.scheduler.tick()
+        parts.pipeline.notify()
+    # A driver cannot join another node, and its calls to the dead one may never return.
+    last_resort = threading.Timer(_EXIT_SECONDS, os._exit, [2])
+    last_resort.daemon = True
+    last_resort.start()
+    logger.error(message := "Ray's node has died, so the detector ends and must be started again")
+    raise ServiceError(message)
 
 
-async def _until_started(pipeline: "Pipeline") -> None:
-    for pool in pipeline.pools.values():
+async def _until_started(parts: Parts) -> None:
+    for pool in parts.pipeline.pools.values():
         while pool.replicas and not any(replica.is_ready for replica in pool.replicas):
             if pool.num_restarts >= _FAILED_STARTS * len(pool.replicas):
-                raise StartError(f"Tier {pool.tier} does not start: {pool.last_error}")
+                raise ServiceError(f"Tier {pool.tier} does not start: {pool.last_error}")
             await asyncio.sleep(0.05)

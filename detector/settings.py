@@ -2,20 +2,16 @@
 
 from typing import Annotated, Self
 
-from pydantic import BeforeValidator, ByteSize, Field, model_validator
+from pydantic import Field, model_validator
 
 from configs.section import Secret, Section
 from detector.evidence import AuditSettings
-from scheduler.settings import SafeguardSettings, ThresholdSettings
-from scheduler.tipping_point import Payoffs
+from scheduler.settings import SchedulerSettings
 from serving_hooks.link_security import check_address, is_loopback
-from serving_hooks.wire import Mode
-from tiers.settings import TierSettings
 
 MAX_REPLICAS = 256
 
 ReplicaCount = Annotated[int, Field(ge=1, le=MAX_REPLICAS)]
-ModeName = Annotated[Mode, BeforeValidator(lambda name: str(name).lower())]
 
 
 class AdminSettings(Section):
@@ -24,7 +20,7 @@ class AdminSettings(Section):
     port: Annotated[int, Field(ge=0, le=65535)] = 8081
     """0 takes any free port."""
     token: Secret | None = None
-    """Required beyond loopback. Without it, a random one is made at each start."""
+    """Required beyond loopback. Without it, one is made and kept in `state_dir`."""
     read_token: Secret | None = None
     """For Prometheus and for viewers of the dashboard. It can change nothing."""
 
@@ -61,41 +57,21 @@ class RaySettings(Section):
         return self
 
 
-class DetectorSettings(TierSettings):
+class DetectorSettings(SchedulerSettings):
     listen: str = "tcp://127.0.0.1:5570"
     """The ZeroMQ address that engines connect to."""
     link_secret: Secret | None = None
     """Turns CURVE on. Required unless `listen` is IPC or loopback."""
-    mode: ModeName = Mode.LIVE
-    """`live`, `shadow` or `off`."""
-    min_tenants: Annotated[int, Field(ge=1, le=64)] = 3
-    """How many other accounts must have sent a prefix, and had it cleared, before one borrows."""
-    lease_seconds: Annotated[float, Field(gt=0, le=3600)] = 10
-    """How long an engine goes on lending without word from the detector."""
-    guard_chars: Annotated[int, Field(ge=0, le=4096)] = 32
-    """Sharing stops at least this far before the sentence in which a private span starts."""
-    guard_sentence_chars: Annotated[int, Field(ge=0, le=4096)] = 320
-    """A longer sentence counts as several. With 0, the guard is counted from the span itself."""
-    hold_seconds: Annotated[float, Field(gt=0, le=86400)] = 900
-    """How long a prompt is kept in memory. Its votes last as long."""
-    max_held_bytes: Annotated[ByteSize, Field(ge=2**20)] = ByteSize(256 * 2**20)
-    """The memory for held prompts, such as `256MiB`."""
-    second_looks_per_minute: Annotated[float, Field(ge=0, le=1e6)] = 0
-    """The audit budget: how many promoted prompts are judged again at the strictest threshold."""
-    isolate_past_tipping_point: bool = False
-    """Whether all sharing stops while the share of probing tenants is past the tipping point."""
-    payoffs: Payoffs = Payoffs()
     audit: AuditSettings = AuditSettings()
     admin: AdminSettings = AdminSettings()
     ray: RaySettings = RaySettings()
-    threshold: ThresholdSettings = ThresholdSettings()
-    safeguard: SafeguardSettings = SafeguardSettings()
 
     @model_validator(mode="after")
     def _link_is_safe(self) -> Self:
         check_address(self.listen, has_key=self.link_secret is not None)
         return self
 
-    def for_workers(self) -> TierSettings:
+    def for_workers(self) -> SchedulerSettings:
         """Without the link's secret and the admin token, which no worker needs."""
-        return TierSettings(tier1=self.tier1, tier2=self.tier2, tier3=self.tier3)
+        fields = {name: getattr(self, name) for name in SchedulerSettings.model_fields}
+        return SchedulerSettings.model_construct(**fields)

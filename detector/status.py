@@ -1,80 +1,84 @@
 """What a running detector is doing, as JSON. The dashboard, the metrics and the CLI all read it."""
 
+from collections.abc import Callable
 from typing import Any
 
-from detector.coordinator import Coordinator
-from detector.engines import Engine
-from detector.evidence import AuditLog
-from detector.pipeline import Pipeline
-from detector.tally import ENGINE_COUNTERS, OUTCOMES, PERIOD_SECONDS
+from detector.parts import Parts
+from scheduler.demotions import Demotion
+from scheduler.engines import Engine
+from scheduler.stats import ENGINE_COUNTERS, OUTCOMES, PERIOD_SECONDS
+from serving_hooks.blocks import BYTES_PER_TOKEN
 
-MAX_LISTED_PREFIXES = 200
 _TOP_RULES = 10
 
+Report = dict[str, Any]
 
-def is_ready(pipeline: Pipeline) -> bool:
+
+def is_ready(parts: Parts) -> bool:
     """Tier 3 is not needed: without it, doubt stays private."""
-    return all(any(one.is_ready for one in pipeline.pools[tier].replicas) for tier in (1, 2))
+    pools = (parts.pipeline.pools[tier] for tier in (1, 2))
+    return parts.ray.is_alive and all(any(one.is_ready for one in p.replicas) for p in pools)
 
 
-def status(
-    coordinator: Coordinator, pipeline: Pipeline, rules_error: str | None, audit: AuditLog
-) -> dict[str, Any]:
-    tally, casework, threshold = coordinator.tally, coordinator.casework, coordinator.threshold
-    queue = coordinator.ledger.demand.queue
-    backlogs = {1: len(casework.unscanned), 2: len(queue), 3: len(casework.doubts)}
-    oversight = coordinator.oversight
-    newest = tally.period().number
+def status(parts: Parts) -> Report:
+    settings, scheduler = parts.settings, parts.scheduler
+    stats, dispatcher, threshold = scheduler.stats, scheduler.dispatcher, scheduler.threshold
+    newest = stats.period().number
     return {
-        "ready": is_ready(pipeline),
-        "mode": coordinator.mode,
-        "min_tenants": coordinator.settings.min_tenants,
-        "rules": {
-            "version": casework.rules,
-            "rechecking": casework.is_rechecking,
-            "error": rules_error,
-            "top_matches": dict(tally.rule_matches.most_common(_TOP_RULES)),
+        "ready": is_ready(parts),
+        "mode": scheduler.mode,
+        "min_tenants": settings.min_tenants,
+        "voters": {
+            "seen": scheduler.held.num_accounts,
+            "advice": parts.tenants.advice(scheduler.held.num_accounts),
         },
-        "outcomes": {outcome: tally.outcomes[outcome] for outcome in OUTCOMES},
+        "state_error": parts.store.error,
+        "rules": {
+            "version": dispatcher.rules,
+            "rechecking": dispatcher.is_rechecking,
+            "error": parts.rules.error,
+            "top_matches": dict(stats.rule_matches.most_common(_TOP_RULES)),
+        },
+        "declared_error": parts.declared.error,
+        "outcomes": {outcome: stats.outcomes[outcome] for outcome in OUTCOMES},
         "tiers": [
             {
                 "tier": tier,
-                "verdicts": tally.verdicts[tier],
-                "backlog": backlogs[tier],
-                "batch_seconds": tally.batch_seconds[tier].summary(),
+                **{key: stats.tiers[tier][key] for key in ("verdicts", "prompts", "chars", "stops")},
+                "backlog": len(dispatcher.queues[tier]),
+                "batch_seconds": stats.batch_seconds[tier].summary(),
                 "restarts": pool.num_restarts,
                 "last_error": pool.last_error,
                 "replicas": pool.describe(),
             }
-            for tier, pool in pipeline.pools.items()
+            for tier, pool in parts.pipeline.pools.items()
         ],
         "threshold": {
             "low": threshold.low,
             "relaxed": threshold.relaxed,
             "strictest": threshold.strictest,
         },
-        "open_inquiries": sum(
-            len(run.called) for run in coordinator.ledger.tree.root.children.values()
-        ),
-        "promoted_blocks": len(coordinator.ledger.tree.promoted),
-        "promotion_seconds": tally.promotion_seconds.summary(),
-        "demotions": dict(tally.demotions),
-        "served": {name: tally.served[name] for name in ENGINE_COUNTERS},
-        "held_bytes": casework.holdings.num_bytes,
-        "max_held_bytes": coordinator.settings.max_held_bytes,
-        "suspended": sorted(oversight.safeguard.suspended),
+        "open_inquiries": dispatcher.num_open,
+        "promoted_blocks": len(scheduler.tree.promoted),
+        "promotion_seconds": stats.promotion_seconds.summary(),
+        "demotions": dict(+stats.demotions),
+        "standing_demotions": len(scheduler.demotions.by_id),
+        "served": {name: stats.served[name] for name in ENGINE_COUNTERS},
+        "held_bytes": scheduler.held.num_bytes,
+        "max_held_bytes": settings.max_held_bytes,
+        "suspended": sorted(scheduler.safeguard.suspended),
         "probing": {
-            "share": oversight.probing_share,
-            "tipping_point": coordinator.settings.payoffs.tipping_point,
-            "is_past": oversight.is_past_tipping_point,
+            "share": scheduler.probing_share,
+            "tipping_point": settings.payoffs.tipping_point,
+            "is_past": scheduler.is_past_tipping_point,
         },
         "audit": {
-            "enabled": coordinator.settings.audit.folder is not None,
-            "head": audit.head,
-            "is_failing": audit.is_failing,
+            "enabled": settings.audit.folder is not None,
+            "head": parts.audit.head,
+            "is_failing": parts.audit.is_failing,
         },
-        "events": dict(tally.events),
-        "engines": [_engine(coordinator, one) for one in coordinator.engines.by_boot.values()],
+        "events": dict(+stats.events),
+        "engines": [_engine(parts, engine) for engine in scheduler.engines],
         "history": [
             {
                 "seconds_ago": (newest - period.number) * PERIOD_SECONDS,
@@ -82,35 +86,78 @@ def status(
                 "served": dict(+period.tokens),
                 "low": period.low,
             }
-            for period in tally.periods
+            for period in stats.periods
         ],
     }
 
 
-def prefixes(coordinator: Coordinator) -> list[dict[str, Any]]:
-    """The promoted runs that most tenants have sent."""
-    runs = sorted(coordinator.ledger.tree.promoted_runs(), key=lambda run: -len(run.holders))
-    return [
-        {
-            "prefix": coordinator.prefix_id(run.digests[-1]),
-            "first_block": run.start,
-            "blocks": len(run.digests),
-            "tenants": len(run.holders),
-            "votes": len(run.votes),
-        }
-        for run in runs[:MAX_LISTED_PREFIXES]
-    ]
+def prefixes(parts: Parts) -> Report:
+    return {"prefixes": [vars(row) for row in parts.scheduler.prefixes.rows()]}
 
 
-def _engine(coordinator: Coordinator, engine: Engine) -> dict[str, Any]:
-    hello, silent_seconds = engine.hello, coordinator.clock() - engine.heard_at
-    is_known = coordinator.engines.vocabulary_of(engine) is not None
+def demotions(parts: Parts) -> Report:
+    oldest_first = sorted(parts.scheduler.demotions.by_id.values(), key=lambda d: d.created_at)
+    return {"demotions": [describe_demotion(parts, demotion) for demotion in oldest_first]}
+
+
+def describe_demotion(parts: Parts, demotion: Demotion) -> Report:
+    is_tenant = demotion.kind == "tenant"
+    return {
+        "id": demotion.id,
+        "kind": demotion.kind,
+        "subject": (is_tenant and parts.tenants.names().get(demotion.subject)) or demotion.subject,
+        "reason": demotion.reason,
+        "openings": len(demotion.marks),
+        "created_at": demotion.created_at,
+        "until": demotion.until,
+    }
+
+
+def declared(parts: Parts) -> Report:
+    """`engines` counts those that have it, and `tokens` is its length on the first of them."""
+    declarations = parts.scheduler.declarations
+    sources = dict.fromkeys((one.name for one in declarations.from_file), "file")
+    sources |= dict.fromkeys(declarations.added, "command")
+    lengths: dict[str, list[int]] = {name: [] for name in sources}
+    for engine in parts.scheduler.engines:
+        rendered = engine.rendered.prefixes if engine.rendered else ()
+        for name, tokens in {prefix.name: prefix.tokens for prefix in rendered}.items():
+            lengths.setdefault(name, []).append(len(tokens) // BYTES_PER_TOKEN)
+    return {
+        "declared": [
+            {
+                "name": name,
+                "source": sources.get(name, "engine"),
+                "engines": len(tokens),
+                "tokens": next(iter(tokens), None),
+            }
+            for name, tokens in lengths.items()
+        ]
+    }
+
+
+def _engine(parts: Parts, engine: Engine) -> Report:
+    scheduler, hello = parts.scheduler, engine.hello
+    silent_seconds = scheduler.clock() - engine.heard_at
+    is_heard = silent_seconds < parts.settings.lease_seconds
     return {
         "name": hello.name,
         "model": hello.model.name,
         "block_size": hello.model.block_size,
-        "connected": is_known and silent_seconds < coordinator.settings.lease_seconds,
+        "connected": is_heard and not scheduler.engines.lacks_vocabulary(engine),
+        "isolated_because": hello.isolated_because or None,
+        "has_declared": scheduler.declarations.is_current(engine),
+        "declared_errors": engine.rendered.errors if engine.rendered else [],
         "silent_seconds": silent_seconds,
         "load": hello.load,
         "counters": hello.counters,
     }
+
+
+REPORTS: dict[str, Callable[[Parts], Report]] = {
+    "status": status,
+    "prefixes": prefixes,
+    "demotions": demotions,
+    "declared": declared,
+    "usage": lambda parts: {"usage": parts.store.usage()},
+}

@@ -1,28 +1,40 @@
-"""The actors of the three tiers. Each takes whole batches, and keeps nothing of them."""
+"""The actors of the three tiers. Each takes whole batches of tasks, and keeps nothing of them."""
 
 import asyncio
 import inspect
 import os
 import pickle
 import socket
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from configs.yaml_file import FileError
-from detector.case import Spans
-from tiers.base import Finding, Passage, Reading
+from detector.task_text import TaskText
+from scheduler.jobs import Result, Task
+from scheduler.settings import SchedulerSettings
+from serving_hooks.scope import validator_salt
+from serving_hooks.vocabulary import Vocabulary
+from tiers.cascade import apply_rules, classify
 from tiers.classifier.reader import load_classifier
 from tiers.rules.rule_set import RuleSet
-from tiers.settings import TierSettings
 from tiers.validator.client import Validator
 
-MAX_SPARED = 256
-"""They are held with the prompt. Tier 2 judges any further ones like other text."""
 _INLINE_BYTES = 90_000
+_MAX_VOCABULARIES = 16
 
 
 class WorkerError(Exception):
     """The message is safe to log."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    settings: SchedulerSettings
+    salt_secret: bytes
+    """For Tier 3's questions."""
+    state_dir: Path
 
 
 def pack_call(method: str, *arguments: object) -> list[bytes]:
@@ -43,12 +55,9 @@ class Worker:
         except Exception as error:
             return WorkerError(type(error).__name__)
 
-    def describe(self) -> dict[str, object]:
-        return {"host": socket.gethostname(), "pid": os.getpid()}
-
-
-class RuleWorker(Worker):
-    def start(self, settings: TierSettings, salt: str) -> None:
+    def start(self, setup: Setup) -> None:
+        self._setup = setup
+        self._vocabularies: dict[bytes, Vocabulary] = {}
         self._rule_sets: list[RuleSet] = []
 
     def load(self, rules: RuleSet) -> None:
@@ -57,37 +66,71 @@ class RuleWorker(Worker):
         self._rule_sets = [rules, *others[:1]]
         rules.first_match("")
 
-    def scan(self, version: str, texts: Sequence[str]) -> list[tuple[Finding | None, Spans]] | None:
-        """Each text's first match and allowed spans. None if it lacks that version of the rules."""
-        for rules in self._rule_sets:
-            if rules.version == version:
-                return [
-                    (rules.first_match(text), rules.allowed_spans(text)[:MAX_SPARED])
-                    for text in texts
-                ]
-        return None
+    async def run(
+        self,
+        tasks: Sequence[Task],
+        vocabularies: Mapping[bytes, Vocabulary] | None = None,
+        rules: RuleSet | None = None,
+    ) -> list[Result] | None:
+        """None if it lacks the tasks' vocabularies or rules. Call again, with those."""
+        if vocabularies:
+            kept = list(self._vocabularies.items())[-_MAX_VOCABULARIES:]
+            self._vocabularies = {**dict(kept), **vocabularies}
+        if rules:
+            self.load(rules)
+        versions = [rules.version for rules in self._rule_sets]
+        for task in tasks:
+            lacks_rules = task.tier == 1 and task.rules not in versions
+            if lacks_rules or task.model.vocabulary not in self._vocabularies:
+                return None
+        settings = self._setup.settings
+        texts = [TaskText(t, self._vocabularies[t.model.vocabulary], settings) for t in tasks]
+        return await self._judge(tasks, texts)
 
+    def describe(self) -> dict[str, object]:
+        return {"host": socket.gethostname(), "pid": os.getpid()}
+
+    async def _judge(self, tasks: Sequence[Task], texts: Sequence[TaskText]) -> list[Result]:
+        raise NotImplementedError
+
+
+class RuleWorker(Worker):
     def describe(self) -> dict[str, object]:
         return super().describe() | {"rules": next((r.version for r in self._rule_sets), None)}
 
+    async def _judge(self, tasks: Sequence[Task], texts: Sequence[TaskText]) -> list[Result]:
+        rules = {rules.version: rules for rules in self._rule_sets}
+        return [
+            text.after_rules(*apply_rules(rules[task.rules], text.text))
+            for task, text in zip(tasks, texts, strict=True)
+        ]
+
 
 class ClassifierWorker(Worker):
-    def start(self, settings: TierSettings, salt: str) -> None:
-        self._classifier = load_classifier(settings.tier2)
+    def start(self, setup: Setup) -> None:
+        super().start(setup)
+        self._classifier = load_classifier(setup.settings.tier2)
 
-    def read(self, passages: Sequence[Passage]) -> list[Reading]:
-        return self._classifier.read(passages)
+    async def _judge(self, tasks: Sequence[Task], texts: Sequence[TaskText]) -> list[Result]:
+        readings = classify(self._classifier, [text.passage for text in texts])
+        return list(map(TaskText.after_reading, texts, readings))
 
 
 class ValidatorWorker(Worker):
-    async def start(self, settings: TierSettings, salt: str) -> None:
-        self._validator = Validator(settings.tier3)
-        await self._validator.calibrate(salt)
-
-    async def settle(
-        self, questions: Sequence[tuple[str, Sequence[Finding], str]]
-    ) -> list[Finding | None]:
-        return await asyncio.gather(*(self._validator.settle(*asked) for asked in questions))
+    def start(self, setup: Setup) -> None:
+        super().start(setup)
+        self._validator = Validator(setup.settings.tier3)
+        # It upholds every doubt until this is done.
+        calibration = self._validator.calibrate(validator_salt(setup.salt_secret, ""))
+        self._calibration = asyncio.create_task(calibration)
 
     def describe(self) -> dict[str, object]:
         return super().describe() | {"calibrated": self._validator.calibrated}
+
+    async def _judge(self, tasks: Sequence[Task], texts: Sequence[TaskText]) -> list[Result]:
+        secret = self._setup.salt_secret
+        questions = (
+            self._validator.settle(text.text, task.doubts, validator_salt(secret, task.account))
+            for task, text in zip(tasks, texts, strict=True)
+        )
+        return list(map(TaskText.after_settling, texts, await asyncio.gather(*questions)))

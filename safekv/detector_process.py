@@ -8,16 +8,17 @@ import pickle
 import signal
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 
 import psutil
 
-from configs.yaml_file import FileError
 from detector.logs import configure_logging
-from detector.service import Addresses, StartError, run_detector
+from detector.service import Addresses, ServiceError, run_detector
 from safekv.errors import UserError
 from safekv.settings import Settings
+from safekv.tenant_directory import GatewayTenants
 
 _STOP_SECONDS = 20
 
@@ -77,6 +78,19 @@ def _is_alive(process: psutil.Process) -> bool:
         return False
 
 
+def serve_detector(settings: Settings, on_ready: Callable[[Addresses], None]) -> None:
+    """In this process, until a signal ends it."""
+    tenants = GatewayTenants(settings.gateway, settings.detector.min_tenants)
+    service = run_detector(
+        settings.detector, settings.state_dir, settings.declared, tenants, on_ready
+    )
+    try:
+        with suppress(asyncio.CancelledError):
+            asyncio.run(service)
+    except ServiceError as error:
+        raise UserError(error) from None
+
+
 def _run_as_child() -> None:
     settings, log_level = pickle.load(sys.stdin.buffer)
     configure_logging(log_level)
@@ -89,11 +103,9 @@ def _run_as_child() -> None:
         print(json.dumps(asdict(addresses)), file=answers)
 
     try:
-        asyncio.run(run_detector(settings.detector, settings.gateway.pseudonym_of, on_ready))
-    except (StartError, FileError) as error:
+        serve_detector(settings, on_ready)
+    except UserError as error:
         print(json.dumps({"error": str(error)}), file=answers)
-    except asyncio.CancelledError:
-        pass
 
 
 def _end_with_parent() -> None:

@@ -21,7 +21,7 @@ class Settings(Section):
     version: Annotated[int, Field(ge=1, le=1)] = 1
     """The version of this file's format."""
     declared: RelativePath | None = None
-    """The file of public prefixes, for the embedded engine. Others take SAFEKV_DECLARED."""
+    """A file of public prefixes. The detector hands them to every engine, and reloads it."""
     state_dir: RelativePath = Field(default_factory=default_state_dir)
     """The folder for what outlasts a restart. By default, `safekv` under XDG_STATE_HOME."""
     gateway: GatewaySettings = GatewaySettings()

@@ -5,7 +5,30 @@ coverage)`. The best defence brings that figure down to one level for every acco
 """
 
 import math
-from collections.abc import Mapping
+import random
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+
+from scheduler.prefix_tree import Node
+from scheduler.request import Request
+
+
+def draw_second_looks(promoted: Iterable[Node], budget: float) -> Iterator[Request]:
+    """An account's value at risk is its promoted blocks, times the tenants who use each."""
+    stakes: dict[str, Counter[Request]] = {}
+    for node in promoted:
+        for account in node.votes:
+            stake = stakes.setdefault(account, Counter())
+            stake[node.votes.newest(account)] += (node.stop - node.start) * len(node.holders)
+    values = {account: stake.total() for account, stake in stakes.items()}
+    # A prober who could foresee the looks would avoid them.
+    lottery = random.SystemRandom()
+    # One random start and even steps: each account gets its chance, and the budget is exact.
+    position = lottery.random()
+    for account, chance in water_fill(values, budget).items():
+        if (position := position + chance) >= 1:
+            position -= 1
+            yield from lottery.choices(list(stakes[account]), list(stakes[account].values()))
 
 
 def water_fill(values_at_risk: Mapping[str, float], budget: float) -> dict[str, float]:

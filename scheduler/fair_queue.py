@@ -1,7 +1,8 @@
 """A queue in which no account can keep another waiting."""
 
 from bisect import bisect_left, insort
-from collections.abc import Hashable, Iterator
+from collections import OrderedDict
+from collections.abc import Hashable
 from itertools import count
 from typing import Generic, TypeVar
 
@@ -10,20 +11,19 @@ _Rank = tuple[float, int]
 
 
 class FairQueue(Generic[Item]):
-    """Each account is served once in a round. The largest saving goes first, then the oldest."""
+    """Accounts take turns. Of one account's items the largest saving goes first, then the oldest."""
 
     def __init__(self) -> None:
-        self._ranks: dict[str, list[_Rank]] = {}
+        self._ranks: OrderedDict[str, list[_Rank]] = OrderedDict()
         self._items: dict[_Rank, Item] = {}
         self._places: dict[Item, tuple[str, _Rank]] = {}
-        self._served: set[str] = set()
         self._arrivals = count()
 
     def __len__(self) -> int:
         return len(self._items)
 
-    def __iter__(self) -> Iterator[Item]:
-        return iter(self._places)
+    def __contains__(self, item: Item) -> bool:
+        return item in self._places
 
     def backlog(self) -> dict[str, int]:
         return {account: len(ranks) for account, ranks in self._ranks.items()}
@@ -44,11 +44,8 @@ class FairQueue(Generic[Item]):
                 del self._ranks[account]
 
     def pop(self) -> Item:
-        if not (due := self._ranks.keys() - self._served):
-            self._served.clear()
-            due = set(self._ranks)
-        rank, account = max((self._ranks[account][-1], account) for account in due)
-        self._served.add(account)
-        item = self._items[rank]
+        account, ranks = next(iter(self._ranks.items()))
+        self._ranks.move_to_end(account)
+        item = self._items[ranks[-1]]
         self.discard(item)
         return item

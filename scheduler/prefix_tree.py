@@ -1,159 +1,198 @@
-"""The held prompts, merged where they begin alike. A stretch with no branch is one `Run`."""
+"""The held prompts, merged where they begin alike. Text is compared, and hashed only if shared."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-Digest = bytes
-
-
-@dataclass(eq=False, slots=True)
-class HeldPrompt:
-    """One request, without its text."""
-
-    account: str
-    engine: str
-    keys: Sequence[bytes] = field(repr=False)
-    """Where the request's own copy of each block would be in that engine."""
-    num_cached_blocks: int
-    borrowed_until: int
-    """It has its own copy of the blocks from this one on."""
-    arrived_at: float
-    tip: "Run | None" = field(default=None, repr=False)
-    """The last of its runs that is not known to be private."""
-
-    @property
-    def path(self) -> list["Run"]:
-        runs, run = [], self.tip
-        while run and run.parent:
-            runs.append(run)
-            run = run.parent
-        return runs[::-1]
-
-
-class Roll(dict[str, dict[HeldPrompt, None]]):
-    """Prompts by account. Both levels run from the oldest entry to the newest."""
-
-    def add(self, prompt: HeldPrompt) -> None:
-        self[prompt.account] = prompts = self.pop(prompt.account, {})
-        prompts[prompt] = None
-
-    def discard(self, prompt: HeldPrompt) -> None:
-        if self.has(prompt):
-            del self[prompt.account][prompt]
-            if not self[prompt.account]:
-                del self[prompt.account]
-
-    def has(self, prompt: HeldPrompt) -> bool:
-        return prompt in self.get(prompt.account, ())
-
-    def clone(self) -> "Roll":
-        return Roll({account: dict(prompts) for account, prompts in self.items()})
+from scheduler.request import ByAccount, Request
+from serving_hooks.blocks import Digest, Key, Model
 
 
 @dataclass(frozen=True, slots=True)
 class ClearedCopy:
     creator: str
-    keys: Sequence[bytes] = field(repr=False)
-    cleared_at: float
-    source: HeldPrompt | None
-    """None once the prompt has expired. The copy then lasts as long as the promotion."""
+    keys: list[Key] = field(repr=False)
+    cleared_after: int
+    """The serial of the last request that had arrived by then."""
+    source: Request | None
+    """None once the request has expired. The copy then lasts as long as the promotion."""
 
 
 @dataclass(eq=False, slots=True, repr=False)
-class Run:
-    parent: "Run | None"
-    start: int
-    """How many blocks come before it."""
-    digests: list[Digest]
-    children: dict[Digest, "Run"] = field(default_factory=dict)
-    holders: Roll = field(default_factory=Roll)
-    called: Roll = field(default_factory=Roll)
-    """Holders that wait for Tier 2, or are with it."""
-    votes: Roll = field(default_factory=Roll)
-    """Holders in which this run was cleared."""
+class Node:
+    """A run of blocks in which no prompt ends, stops or branches off."""
+
+    model: Model
+    adapter: str
+    parent: "Node | None" = None
+    start: int = 0
+    stop: int = 0
+    tokens: bytes = b""
+    children: dict[bytes, "Node"] = field(default_factory=dict)
+    """By the tokens of their first block."""
+    senders: ByAccount = field(default_factory=ByAccount)
+    holders: ByAccount = field(default_factory=ByAccount)
+    """Senders that are neither stopped nor demoted before its end."""
+    selected: ByAccount = field(default_factory=ByAccount)
+    """Holders that Tier 2 is to read."""
+    votes: ByAccount = field(default_factory=ByAccount)
+    """Holders in which it was cleared."""
+    restored_voters: frozenset[str] = frozenset()
+    """The accounts that promoted it before the detector restarted."""
     copies: dict[str, tuple[ClearedCopy, ...]] = field(default_factory=dict)
     """For each engine, newest first."""
+    digests: list[Digest] = field(default_factory=list)
+    """Only while it is promoted."""
     barred: frozenset[str] = frozenset()
     is_wanted: bool = False
-    is_promoted: bool = False
-    is_suspect: bool = False
-    """It was demoted for cause, so only the strictest threshold clears it again."""
-    rests_until: float = float("-inf")
+    was_demoted: bool = False
+    """Only the strictest threshold clears it again."""
+    used_at: dict[str, float] = field(default_factory=dict)
+    """When each engine was last seeded with it, or had a voter's copy in use."""
+    first_seen_at: float = 0.0
+    last_seen_at: float = 0.0
+    borrowers: set[str] = field(default_factory=set)
+    num_lent_blocks: int = 0
+    id: str = ""
+    """A cache of the name under which it is listed."""
 
     @property
-    def stop(self) -> int:
-        return self.start + len(self.digests)
+    def is_promoted(self) -> bool:
+        return bool(self.digests)
 
-    def involves(self, account: str) -> bool:
-        """Whether this account sent it lately, or made a copy that is on offer."""
-        creators = (copy.creator for copies in self.copies.values() for copy in copies)
-        return account in self.holders or account in creators
+    @property
+    def first_block(self) -> bytes:
+        return self.tokens[: _width(self.model, self.start, 1)]
+
+    def path(self) -> list["Node"]:
+        """From the first node after the root down to this one."""
+        nodes, node = [], self
+        while node.parent:
+            nodes.append(node)
+            node = node.parent
+        return nodes[::-1]
+
+    def prefix(self) -> bytes:
+        return b"".join(node.tokens for node in self.path())
+
+    def hash_blocks(self) -> Iterator[Digest]:
+        return self.model.digests(self.adapter, self.prefix(), self.start)
 
 
 class PrefixTree:
-    """Digests are chained from the model's name, so one tree serves all models."""
-
     def __init__(self) -> None:
-        self.root = Run(None, 0, [])
-        self.promoted: dict[Digest, Run] = {}
+        self.promoted: dict[Digest, Node] = {}
+        self._roots: dict[tuple[Model, str], Node] = {}
 
-    def insert(self, digests: Sequence[Digest]) -> Run:
-        """The run that ends where these digests do."""
-        run = self.root
-        while run.stop < len(digests):
-            first = digests[run.stop]
-            if (child := run.children.get(first)) is None:
-                run.children[first] = Run(run, run.stop, list(digests[run.stop :]))
-                return run.children[first]
-            stop = min(child.stop, len(digests))
-            while digests[stop - 1] != child.digests[stop - 1 - child.start]:
-                stop -= 1
-            run = self.split(child, stop)
-        return run
+    def root(self, model: Model, adapter: str) -> Node:
+        if (model, adapter) not in self._roots:
+            self._roots[model, adapter] = Node(model, adapter)
+        return self._roots[model, adapter]
 
-    def split(self, tip: Run, num_blocks: int) -> Run:
-        """The run on the way to `tip` that ends after so many blocks, made if there is none."""
+    def models(self) -> list[Model]:
+        return [model for model, _ in self._roots]
+
+    def first_nodes(self) -> list[Node]:
+        return [node for root in self._roots.values() for node in root.children.values()]
+
+    def wanted_nodes(self) -> Iterator[Node]:
+        """Parents before children."""
+        stack = self.first_nodes()
+        while stack:
+            if (node := stack.pop()).is_wanted:
+                yield node
+                stack.extend(node.children.values())
+
+    def promoted_nodes(self) -> Iterator[Node]:
+        return (node for node in self.wanted_nodes() if node.is_promoted)
+
+    def match(self, model: Model, adapter: str, tokens: bytes) -> list[tuple[Node, int]]:
+        """The nodes that this text passes, each with the block at which it leaves them."""
+        root = self._roots.get((model, adapter))
+        return list(_descend(root, tokens)) if root else []
+
+    def insert(self, node: Node, tokens: bytes, stop: int, now: float) -> Node:
+        """The node that ends at block `stop` of a text that goes on from `node` with `tokens`."""
+        model, start = node.model, node.stop
+        tokens = tokens[: _width(model, start, stop - start)]
+        for child, num_blocks in list(_descend(node, tokens)):
+            node = self.split(child, num_blocks)
+        if rest := tokens[_width(model, start, node.stop - start) :]:
+            parent, node = node, Node(model, node.adapter, node, node.stop, stop, rest)
+            node.first_seen_at = now
+            parent.children[node.first_block] = node
+        return node
+
+    def split(self, tip: Node, num_blocks: int) -> Node:
+        """The node on the way to `tip` that ends after so many blocks, made if there is none."""
         lower = tip
         while lower.parent and lower.start >= num_blocks:
             lower = lower.parent
         if lower.parent is None or lower.stop <= num_blocks:
             return lower
 
-        # The new run is the upper one, so that each prompt's tip stays true.
+        # The new node is the upper one, so that each request's tips stay true.
         cut = num_blocks - lower.start
+        width = _width(lower.model, lower.start, cut)
         upper = replace(
             lower,
-            digests=lower.digests[:cut],
-            children={lower.digests[cut]: lower},
+            stop=num_blocks,
+            tokens=lower.tokens[:width],
+            senders=lower.senders.clone(),
             holders=lower.holders.clone(),
-            called=lower.called.clone(),
+            selected=lower.selected.clone(),
             votes=lower.votes.clone(),
             copies=_sliced(lower.copies, slice(cut)),
+            digests=lower.digests[:cut],
+            used_at={},
+            borrowers=set(lower.borrowers),
+            num_lent_blocks=lower.num_lent_blocks * cut // (lower.stop - lower.start),
         )
-        lower.parent.children[upper.digests[0]] = upper
-        lower.parent, lower.start, lower.digests = upper, num_blocks, lower.digests[cut:]
-        lower.copies = _sliced(lower.copies, slice(cut, None))
-        if upper.is_promoted:
-            self.promoted.update(dict.fromkeys(upper.digests, upper))
+        lower.parent.children[upper.first_block] = upper
+        lower.parent, lower.start, lower.tokens = upper, num_blocks, lower.tokens[width:]
+        lower.copies, lower.digests = _sliced(lower.copies, slice(cut, None)), lower.digests[cut:]
+        lower.num_lent_blocks -= upper.num_lent_blocks
+        lower.id = ""
+        upper.children = {lower.first_block: lower}
+        self.promoted.update(dict.fromkeys(upper.digests, upper))
         return upper
 
-    def prune(self, run: Run, now: float) -> None:
-        """Drop this run, and those above it, if nothing needs them."""
-        while run.parent and not (run.holders or run.children or run.rests_until > now):
-            if run.parent.children.get(run.digests[0]) is run:
-                del run.parent.children[run.digests[0]]
-            run = run.parent
+    def prune(self, node: Node) -> None:
+        """Drop this node, and those above it, if nobody has sent them."""
+        while node.parent and not node.senders:
+            del node.parent.children[node.first_block]
+            node = node.parent
+        if not (node.parent or node.children):
+            del self._roots[node.model, node.adapter]
+        self.merge(node)
 
-    def wanted_runs(self, top: Run | None = None) -> Iterator[Run]:
-        """From `top` down, parents before children."""
-        stack = [top] if top else list(self.root.children.values())
-        while stack:
-            if (run := stack.pop()).is_wanted:
-                yield run
-                stack.extend(run.children.values())
+    def merge(self, upper: Node) -> None:
+        """Join a node to its only child if nothing tells them apart, as after each new turn."""
+        if upper.parent is None or upper.is_wanted or len(upper.children) != 1:
+            return
+        (lower,) = upper.children.values()
+        if (upper.senders, upper.holders) != (lower.senders, lower.holders):
+            return
+        upper.parent.children[upper.first_block] = lower
+        lower.parent, lower.start, lower.id = upper.parent, upper.start, upper.id
+        lower.tokens = upper.tokens + lower.tokens
+        lower.selected, lower.first_seen_at = upper.selected, upper.first_seen_at
+        lower.was_demoted |= upper.was_demoted
+        lower.borrowers |= upper.borrowers
+        lower.num_lent_blocks += upper.num_lent_blocks
 
-    def promoted_runs(self) -> Iterator[Run]:
-        return (run for run in self.wanted_runs() if run.is_promoted)
+
+def _descend(node: Node, tokens: bytes) -> Iterator[tuple[Node, int]]:
+    model = node.model
+    while child := node.children.get(tokens[: _width(model, node.stop, 1)]):
+        if not tokens.startswith(child.tokens):
+            yield child, child.start + model.num_common_blocks(child.tokens, tokens, child.start)
+            return
+        yield child, child.stop
+        node, tokens = child, tokens[len(child.tokens) :]
+
+
+def _width(model: Model, start: int, num_blocks: int) -> int:
+    return model.num_bytes(start + num_blocks) - model.num_bytes(start)
 
 
 def _sliced(

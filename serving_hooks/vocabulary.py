@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import sha256
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any, Protocol
 
 import msgspec
@@ -60,17 +60,24 @@ class Vocabulary:
     def fingerprint(self) -> bytes:
         return sha256(msgspec.msgpack.encode(self.pieces)).digest()
 
-    def decode(self, token_ids: Sequence[int], block_size: int) -> Decoded:
+    def decode(
+        self, token_ids: Sequence[int], block_size: int, lookahead: int = 0, is_start: bool = True
+    ) -> Decoded:
+        """Tokens that are not a prompt's start may begin within a character, which is skipped."""
         table, size = self.pieces, len(self.pieces)
         pieces = [table[token] if token < size else _UNKNOWN for token in token_ids]
+        for position, piece in enumerate(() if is_start else pieces):
+            pieces[position] = piece.lstrip(_CONTINUATION_BYTES)
+            if pieces[position]:
+                break
         raw = b"".join(pieces)
         try:
             text, num_valid_bytes = raw.decode(), len(raw)
         except UnicodeDecodeError as error:
             text, num_valid_bytes = raw[: error.start].decode(), error.start
 
-        starts = range(0, len(pieces) - block_size + 1, block_size)
-        blocks = [b"".join(pieces[start : start + block_size]) for start in starts]
+        ends = range(block_size + lookahead, len(pieces) + 1, block_size)
+        blocks = [b"".join(pieces[start:end]) for start, end in pairwise((0, *ends))]
         num_valid_blocks = sum(end <= num_valid_bytes for end in accumulate(map(len, blocks)))
         # A character counts from its first byte on, as that byte already gives some of it away.
         lengths = (len(block.translate(None, _CONTINUATION_BYTES)) for block in blocks)

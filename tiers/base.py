@@ -6,6 +6,8 @@ therefore answers one question: where is that character? Offsets count Python ch
 
 from dataclasses import dataclass
 
+Spans = tuple[tuple[int, int], ...]
+
 
 @dataclass(frozen=True, slots=True)
 class Finding:
@@ -33,7 +35,7 @@ class Passage:
     """Every window that could place a span before this offset is read, to its own end."""
     low: float
     """Scores under this are clear. It follows the load, so it travels with the text."""
-    allowed: tuple[tuple[int, int], ...] = ()
+    allowed: Spans = ()
     """Spans that the operator calls public, from `RuleSet.allowed_spans`. They are not flagged."""
 
 

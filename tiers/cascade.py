@@ -1,16 +1,41 @@
-"""The three tiers in one process. The detector runs the same steps on separate actors."""
+"""The three tiers' steps. `Cascade` runs them in one process, and the detector on its workers."""
 
 import asyncio
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Protocol, Self
 
-from tiers.base import Finding, Passage, Reading
+from tiers.base import Finding, Passage, Reading, Spans
 from tiers.classifier.reader import load_classifier
 from tiers.rules.rule_set import RuleSet
 from tiers.settings import TierSettings
 from tiers.validator.client import Validator
+
+
+MAX_ALLOWED_SPANS = 256
+"""They are held with the prompt. Tier 2 judges any further ones like other text."""
+
+
+def apply_rules(rules: RuleSet, text: str) -> tuple[Finding | None, Spans]:
+    """Tier 1: the first match, and the spans that Tier 2 is to pass over."""
+    return rules.first_match(text), rules.allowed_spans(text)[:MAX_ALLOWED_SPANS]
+
+
+class Reader(Protocol):
+    def read(self, passages: Sequence[Passage]) -> list[Reading]: ...
+
+
+def classify(classifier: Reader, passages: Sequence[Passage]) -> list[Reading]:
+    """Tier 2. Only the doubts before a passage's `stop` are left for Tier 3."""
+    return [
+        Reading(reading.private, tuple(one for one in reading.doubts if one.start < passage.stop))
+        for passage, reading in zip(passages, classifier.read(passages), strict=True)
+    ]
+
+
+def earliest(*findings: Finding | None) -> Finding | None:
+    return min(filter(None, findings), key=lambda finding: finding.start, default=None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,23 +72,16 @@ class Cascade:
 
     async def judge(self, texts: Sequence[str], low: float | None = None) -> list[Verdict]:
         """`low` stands in for the setting of that name."""
-        matches = [self.rules.first_match(text) for text in texts]
+        scans = [apply_rules(self.rules, text) for text in texts]
         passages = [
-            Passage(
-                text,
-                0,
-                match.start if match else len(text),
-                low or self._low,
-                self.rules.allowed_spans(text),
-            )
-            for text, match in zip(texts, matches, strict=True)
+            Passage(text, 0, match.start if match else len(text), low or self._low, allowed)
+            for text, (match, allowed) in zip(texts, scans, strict=True)
         ]
-        readings = self.classifier.read(passages)
+        readings = classify(self.classifier, passages)
+        matches = [match for match, _ in scans]
         return await asyncio.gather(*map(self._conclude, texts, matches, readings))
 
     async def _conclude(self, text: str, match: Finding | None, reading: Reading) -> Verdict:
-        certain = min(filter(None, (match, reading.private)), key=lambda f: f.start, default=None)
-        doubts = [doubt for doubt in reading.doubts if not certain or doubt.start < certain.start]
-        if upheld := await self.validator.settle(text, doubts, self._salt):
+        if upheld := await self.validator.settle(text, reading.doubts, self._salt):
             return Verdict(upheld, in_doubt=upheld.tier == 2)
-        return Verdict(certain)
+        return Verdict(earliest(match, reading.private))

@@ -12,7 +12,7 @@ from serving_hooks.scope import Scope, single_use_salt
 class ModellessEngine:
     """Keeps salted block keys as vLLM does: least recently used out first, tails before heads."""
 
-    def __init__(self, hook: Hook, max_blocks: int = 100_000) -> None:
+    def __init__(self, hook: Hook, max_blocks: float = 100_000) -> None:
         self.hook = hook
         self.resident: OrderedDict[Key, None] = OrderedDict()
         self._max_blocks = max_blocks
@@ -20,6 +20,11 @@ class ModellessEngine:
     def keys(self, salt: str, token_ids: Sequence[int], adapter: str = "") -> list[Key]:
         digests = self.hook.model.digests(adapter, pack_tokens(token_ids))
         return [blake2b(digest + salt.encode(), digest_size=16).digest() for digest in digests]
+
+    def step(self) -> None:
+        self.hook.step()
+        while seed := self.hook.take_seed():
+            self.serve(seed.cache_salt, seed.token_ids, seed.adapter)
 
     def serve(
         self,
@@ -29,7 +34,7 @@ class ModellessEngine:
         image_at: int | None = None,
     ) -> list[Key]:
         """Returns the key of each block that came from the cache."""
-        self.hook.step()
+        self.step()
         own = self.keys(salt or single_use_salt(), token_ids, adapter)
         prompt = Prompt(Scope.from_salt(salt), token_ids[:image_at], own, adapter, image_at is None)
         lookup = self.hook.look_up(prompt, self.resident.__contains__)
@@ -45,7 +50,7 @@ class ModellessEngine:
 
     def on_offer(self, salt: str, token_ids: Sequence[int]) -> int:
         """How many blocks a request would find. None is made, so nothing changes."""
-        self.hook.step()
+        self.step()
         prompt = Prompt(Scope.from_salt(salt), token_ids, self.keys(salt, token_ids))
         return len(self.hook.look_up(prompt, self.resident.__contains__).keys)
 

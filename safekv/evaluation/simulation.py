@@ -1,23 +1,56 @@
-"""Real hooks and a real coordinator in one process, on a simulated clock, with no sockets."""
+"""Real hooks and the real scheduler in one process, on a simulated clock, with no sockets."""
 
+import secrets
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from detector.case import Inquiry, Scan
-from detector.coordinator import Coordinator
 from detector.settings import DetectorSettings
+from detector.task_text import TaskText
 from safekv.evaluation.modelless_engine import ModellessEngine
+from scheduler.dispatcher import Job
+from scheduler.jobs import Result, Task
+from scheduler.scheduler import Scheduler
+from scheduler.store import Store
 from serving_hooks import wire
 from serving_hooks.blocks import Model
+from serving_hooks.declared import Declarations
 from serving_hooks.hook import Hook
 from serving_hooks.settings import HookSettings
 from serving_hooks.vocabulary import Vocabulary
-from tiers.base import Finding, Passage, Reading
+from tiers.base import Finding, Passage, Reading, Spans
+from tiers.cascade import classify
 
 BYTES = Vocabulary([bytes([byte]) for byte in range(256)])
 """Makes `text.encode()` a list of token ids."""
 
-Job = tuple[int, Any]
-"""A tier, and a `Scan` or an `Inquiry` for it."""
+
+class MemoryStore:
+    """Outlasts a simulated restart, and keeps no usage."""
+
+    error: str | None = None
+
+    def __init__(self) -> None:
+        self._tables: defaultdict[str, dict[str, bytes]] = defaultdict(dict)
+
+    def load(self, table: str) -> dict[str, bytes]:
+        return dict(self._tables[table])
+
+    def save(self, table: str, rows: Mapping[str, bytes]) -> None:
+        self._tables[table].update(rows)
+
+    def delete(self, table: str, keys: Iterable[str]) -> None:
+        for key in keys:
+            self._tables[table].pop(key, None)
+
+    def secret(self, name: str) -> str:
+        return self._tables["secrets"].setdefault(name, secrets.token_bytes()).hex()
+
+    def add_usage(self, account: str, day: str, tokens: tuple[int, int, int]) -> None:
+        pass
+
+    def flush(self) -> None:
+        pass
 
 
 class Simulation:
@@ -29,92 +62,124 @@ class Simulation:
         block_size: int,
         vocabulary: Vocabulary = BYTES,
         num_engines: int = 1,
+        lookahead: int = 0,
     ) -> None:
         self.now = 1000.0
         self.rules = ""
         self.settings = settings
-        self.records: list[dict[str, object]] = []
-        self._vocabulary = vocabulary
-        self._model = Model("simulated", vocabulary.fingerprint, block_size)
+        self.store: Store = self.open_store()
+        self.vocabulary = vocabulary
+        self.model = Model("simulated", vocabulary.fingerprint, block_size, lookahead)
         self.engines = [self.new_engine() for _ in range(num_engines)]
+        self.hooks: list[Hook] = []
+        """Those of other engines, made with `new_hook`."""
         self.restart_detector()
         self.run()
 
-    def scan(self, text: str, rules: str) -> Finding | None:
-        return None
+    def scan(self, text: str, rules: str) -> tuple[Finding | None, Spans]:
+        return None, ()
 
-    def read(self, passage: Passage) -> Reading:
-        return Reading(None, ())
+    def read(self, passages: Sequence[Passage]) -> list[Reading]:
+        return [Reading(None, ()) for _ in passages]
 
     def settle(self, text: str, doubts: tuple[Finding, ...]) -> Finding | None:
         return doubts[0]
 
+    def record(self, kind: str, /, **fields: object) -> None:
+        """What would go to the audit log."""
+
+    def open_store(self) -> Store:
+        return MemoryStore()
+
     def run(self, seconds: float = 0) -> None:
         """Time passes, no message is lost, and the tiers finish all their work at no cost."""
         self.now += seconds
-        self.coordinator.tick()
+        # Engines have been sending heartbeats all the while.
+        for hook in self.all_hooks():
+            self.to_detector(hook.hello())
+        self.scheduler.tick()
         self.exchange()
         self.judge_all()
+        self.scheduler.tick()
         self.exchange()
+        for engine in self.engines:
+            engine.step()
 
     def clock(self) -> float:
         return self.now
 
-    def new_engine(self, max_blocks: int = 100_000) -> ModellessEngine:
-        hook = Hook(self._model, HookSettings(detector="ipc://unused"), clock=self.clock)
-        return ModellessEngine(hook, max_blocks)
+    def new_hook(
+        self, declared: Declarations | Iterable[Sequence[int]] = (), **options: Any
+    ) -> Hook:
+        settings = HookSettings(detector="ipc://unused")
+        return Hook(self.model, settings, declared, self.clock, vocabulary=self.vocabulary, **options)
+
+    def new_engine(self, max_blocks: float = 100_000, **options: Any) -> ModellessEngine:
+        return ModellessEngine(self.new_hook(**options), max_blocks)
+
+    def all_hooks(self) -> list[Hook]:
+        return [*(engine.hook for engine in self.engines), *self.hooks]
 
     def restart_detector(self) -> None:
-        self.coordinator = Coordinator(self.settings, self.rules, self.clock, self.record)
-        self.casework = self.coordinator.casework
-
-    def record(self, kind: str, /, **fields: object) -> None:
-        self.records.append({"kind": kind, **fields})
+        self.scheduler = Scheduler(
+            self.settings, self.rules, self.store, self.record, clock=self.clock, wall_clock=self.clock
+        )
 
     def exchange(self) -> None:
-        for engine in self.engines:
-            for report in self.reports(engine):
-                self.to_detector(report)
-        while orders := self.take_orders():
-            for order in orders:
-                self.to_engine(order)
-
-    def reports(self, engine: ModellessEngine) -> list[wire.Report]:
-        hello, mailbox = engine.hook.hello(), engine.hook.mailbox
-        reuse = [report] if (report := mailbox.take_reuse()) else []
-        return [hello, *reuse, *iter(mailbox.take_publish, None)]
+        """Until neither side has more to say."""
+        greeted: set[tuple[str, int]] = set()
+        is_busy = True
+        while is_busy:
+            for hook in self.all_hooks():
+                if (hook.mailbox.boot, hook.mailbox.epoch) not in greeted:
+                    greeted.add((hook.mailbox.boot, hook.mailbox.epoch))
+                    self.to_detector(hook.hello())
+                    if reuse := hook.mailbox.take_reuse():
+                        self.to_detector(reuse)
+            is_busy = self._deliver_orders()
+            for hook in self.all_hooks():
+                for publish in iter(hook.mailbox.take_publish, None):
+                    self.to_detector(publish)
+            is_busy |= self._deliver_orders()
 
     def take_orders(self) -> list[wire.Order]:
-        return [order for _, order in self.coordinator.take_orders()]
+        return [order for _, order in self.scheduler.take_orders()]
 
     def to_detector(self, report: wire.Report) -> None:
-        self.coordinator.receive(report.boot.encode(), wire.REPORTS.decode(wire.encode(report)))
+        self.scheduler.receive(report.boot.encode(), wire.REPORTS.decode(wire.encode(report)))
 
     def to_engine(self, order: wire.Order) -> None:
         """Every engine hears every order, and must ignore what is not its own."""
         frame = wire.encode(order)
-        for engine in self.engines:
-            is_next = engine.hook.mailbox.deliver(wire.ORDERS.decode(frame), len(frame))
-            if is_next and isinstance(order, wire.AskPieces):
-                self.to_detector(wire.Pieces(order.boot, list(self._vocabulary.pieces)))
+        for hook in self.all_hooks():
+            heard = wire.ORDERS.decode(frame)
+            if hook.mailbox.deliver(heard, len(frame)) and (report := hook.answer(heard)):
+                self.to_detector(report)
 
     def judge_all(self) -> None:
         # Asking for Tier 2's work can turn up more for Tier 1.
-        while jobs := next(filter(None, map(self.take_work, (1, 2, 1, 3))), None):
-            self.finish(*jobs[0])
+        while jobs := next(filter(None, map(self.take_job, (1, 2, 1, 3))), None):
+            self.finish(jobs[0])
 
-    def take_work(self, tier: int) -> list[Job]:
-        """One job, or none."""
-        if tier == 1:
-            return [(1, scan) for scan in self.casework.take_scans(1)]
-        if tier == 2:
-            return [(2, inquiry) for inquiry in self.casework.take_inquiries(1)]
-        return [(3, self.casework.doubts.popleft())] if self.casework.doubts else []
+    def take_job(self, tier: int) -> list[Job]:
+        """One, or none."""
+        return self.scheduler.take_jobs(tier, 1)
 
-    def finish(self, tier: int, work: Scan | Inquiry) -> None:
-        if isinstance(work, Scan):
-            self.casework.finish_scan(work, self.scan(work.text.chars, work.rules))
-        elif tier == 2:
-            self.casework.finish_reading(work, self.read(work.passage))
-        else:
-            self.casework.finish_doubts(work, self.settle(work.passage.text, work.doubts))
+    def finish(self, job: Job) -> None:
+        self.scheduler.finish(job, self.judge(job.task))
+
+    def judge(self, task: Task) -> Result:
+        text = TaskText(task, self.vocabulary, self.settings)
+        if task.tier == 1:
+            return text.after_rules(*self.scan(text.text, task.rules))
+        if task.tier == 2:
+            return text.after_reading(*classify(self, [text.passage]))
+        return text.after_settling(self.settle(text.text, task.doubts))
+
+    def _deliver_orders(self) -> bool:
+        is_any = False
+        while orders := self.take_orders():
+            is_any = True
+            for order in orders:
+                self.to_engine(order)
+        return is_any

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import Protocol
 
-from detector.case import Inquiry, Scan, Spans
 from detector.settings import DetectorSettings
 from safekv.evaluation.alternatives import Routed
 from safekv.evaluation.rig import tokenizer
@@ -14,7 +13,8 @@ from safekv.evaluation.vllm_server import BLOCK_SIZE
 from scheduler.settings import SafeguardSettings
 from serving_hooks.scope import Policy, Scope
 from serving_hooks.vocabulary import Vocabulary
-from tiers.base import Finding, Passage, Reading
+from tiers.base import Finding, Passage, Reading, Spans
+from tiers.cascade import apply_rules
 from tiers.classifier.reader import Classifier, load_classifier
 from tiers.guard import Guard
 from tiers.rules.rule_set import RuleSet
@@ -51,17 +51,11 @@ class SimulatedTestbed(Simulation):
         self.engines = [self.new_engine(max_blocks=10**8)]
         self.restart(safeguard=True)
 
-    def finish(self, tier: int, work: Scan | Inquiry) -> None:
-        if isinstance(work, Scan):
-            self.casework.finish_scan(work, *scan(work.text.chars))
-        else:
-            super().finish(tier, work)
+    def scan(self, text: str, rules: str) -> tuple[Finding | None, Spans]:
+        return scan(text)
 
-    def read(self, passage: Passage) -> Reading:
-        return _read(passage)
-
-    def record(self, kind: str, /, **fields: object) -> None:
-        """Nothing reads the records, and there would be millions."""
+    def read(self, passages: Sequence[Passage]) -> list[Reading]:
+        return list(map(_read, passages))
 
     def serve(self, requests: Sequence[Routed]) -> list[Sample]:
         samples, seconds = [], _SECONDS_PER_REQUEST
@@ -80,8 +74,8 @@ class SimulatedTestbed(Simulation):
     def restart(self, *, safeguard: bool) -> None:
         switch = {"safeguard": SafeguardSettings(enabled=safeguard)}
         self.settings = DEFAULTS.model_copy(update=switch)
+        self.store = self.open_store()
         self.restart_detector()
-        self.run()
         self.run()
 
 
@@ -106,7 +100,7 @@ def private_from(text: str) -> int:
 
 @lru_cache(maxsize=20_000)
 def scan(text: str) -> tuple[Finding | None, Spans]:
-    return _rules().first_match(text), _rules().allowed_spans(text)
+    return apply_rules(_rules(), text)
 
 
 @lru_cache(maxsize=20_000)

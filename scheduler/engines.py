@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
-from scheduler.ledger import Demotion, Offer
+from scheduler.votes import Offer, Withdrawal
 from serving_hooks import wire
+from serving_hooks.blocks import Model
 from serving_hooks.vocabulary import Vocabulary
 
 MAX_ENGINES = 4096
@@ -29,6 +30,12 @@ class Engine:
     sequence: int = 0
     num_reuse_reports: int = 0
     """Since its last hello."""
+    rendered: wire.Rendered | None = None
+    """Its declared prefixes."""
+
+    @property
+    def boot(self) -> str:
+        return self.hello.boot
 
     def has_lost_loans(self, hello: wire.Hello) -> bool:
         """Whether it made loans, before this next hello, of which no count arrived."""
@@ -39,9 +46,16 @@ class Engine:
 class Engines:
     def __init__(self, clock: Callable[[], float]) -> None:
         self.by_boot: dict[str, Engine] = {}
+        self.vocabularies: dict[bytes, Vocabulary] = {}
         self._clock = clock
-        self._vocabularies: dict[bytes, Vocabulary] = {}
         self._outbox: list[tuple[bytes, wire.Order]] = []
+
+    def __iter__(self) -> Iterator[Engine]:
+        return iter(self.by_boot.values())
+
+    def of_model(self, model: Model) -> list[Engine]:
+        """Those that can lend its promoted blocks."""
+        return [one for one in self if one.hello.model == model and not one.hello.isolated_because]
 
     def greet(self, peer: bytes, hello: wire.Hello) -> Engine | None:
         """None if the hello is out of date, or there is no room for another engine."""
@@ -57,59 +71,66 @@ class Engines:
             self.by_boot[hello.boot] = Engine(peer, hello, self._clock())
         return self.by_boot[hello.boot]
 
-    def vocabulary_of(self, engine: Engine) -> Vocabulary | None:
-        return self._vocabularies.get(engine.hello.model.vocabulary)
+    def lacks_vocabulary(self, engine: Engine) -> bool:
+        hello = engine.hello
+        return not hello.isolated_because and hello.model.vocabulary not in self.vocabularies
 
     def learn(self, engine: Engine, vocabulary: Vocabulary) -> bool:
         """Refused unless it is the vocabulary that the engine's digests are chained from."""
         if is_true := vocabulary.fingerprint == engine.hello.model.vocabulary:
-            self._vocabularies.setdefault(vocabulary.fingerprint, vocabulary)
+            self.vocabularies.setdefault(vocabulary.fingerprint, vocabulary)
         return is_true
 
-    def drop_silent(self) -> list[str]:
+    def drop_silent(self, in_use: Iterable[Model]) -> list[str]:
+        """`in_use` are the models of held prompts, whose vocabularies are still needed."""
         cutoff = self._clock() - SILENT_SECONDS
-        gone = [boot for boot, engine in self.by_boot.items() if engine.heard_at < cutoff]
+        gone = [engine.boot for engine in self if engine.heard_at < cutoff]
         for boot in gone:
             del self.by_boot[boot]
-        in_use = {engine.hello.model.vocabulary for engine in self.by_boot.values()}
-        for fingerprint in self._vocabularies.keys() - in_use:
-            del self._vocabularies[fingerprint]
+        needed = {model.vocabulary for model in (*in_use, *(one.hello.model for one in self))}
+        for fingerprint in self.vocabularies.keys() - needed:
+            del self.vocabularies[fingerprint]
         return gone
 
     def order(self, engine: Engine, kind: type[wire.Order], **fields: Any) -> None:
-        order = kind(
-            engine.hello.boot, engine.hello.epoch, engine.stream, engine.sequence, **fields
-        )
+        order = kind(engine.boot, engine.hello.epoch, engine.stream, engine.sequence, **fields)
         engine.sequence += 1
         self._outbox.append((engine.peer, order))
 
-    def announce(self, changes: Iterable[Offer | Demotion]) -> None:
+    def announce(self, changes: Iterable[Offer | Withdrawal]) -> None:
         """Changes of one kind in a row travel as one order, which the engine applies whole."""
-        by_engine: dict[str, list[Offer | Demotion]] = {}
+        by_engine: dict[str, list[Offer | Withdrawal]] = {}
         for change in changes:
-            for boot in [change.engine] if isinstance(change, Offer) else change.engines:
+            boots = change.engines if isinstance(change, Offer) else None
+            for boot in boots or [engine.boot for engine in self.of_model(change.model)]:
                 by_engine.setdefault(boot, []).append(change)
         for boot, queued in by_engine.items():
             if engine := self.by_boot.get(boot):
-                for _, alike in groupby(queued, key=type):
-                    self._announce_alike(engine, list(alike))
+                for (_, is_lapse), alike in groupby(queued, key=lambda c: (type(c), _is_lapse(c))):
+                    self._announce_alike(engine, list(alike), is_lapse)
 
     def take_orders(self) -> list[tuple[bytes, wire.Order]]:
         orders, self._outbox = self._outbox, []
         return orders
 
-    def _announce_alike(self, engine: Engine, changes: list[Offer | Demotion]) -> None:
-        grants = [grant for c in changes if isinstance(c, Offer) for grant in _grants(c)]
+    def _announce_alike(
+        self, engine: Engine, changes: list[Offer | Withdrawal], is_lapse: bool
+    ) -> None:
+        grants = [g for c in changes if isinstance(c, Offer) for g in _grants(c, engine.boot)]
         for part in _parts(len(grants), _GRANTS_PER_ORDER):
             self.order(engine, wire.Promote, grants=grants[part])
-        digests = [digest for c in changes if isinstance(c, Demotion) for digest in c.digests]
+        digests = [digest for c in changes if isinstance(c, Withdrawal) for digest in c.digests]
         for part in _parts(len(digests), _DIGESTS_PER_ORDER):
-            self.order(engine, wire.Demote, digests=digests[part])
+            self.order(engine, wire.Demote, digests=digests[part], is_lapse=is_lapse)
 
 
-def _grants(offer: Offer) -> Iterator[wire.Grant]:
+def _is_lapse(change: Offer | Withdrawal) -> bool:
+    return isinstance(change, Withdrawal) and change.reason == "expired"
+
+
+def _grants(offer: Offer, boot: str) -> Iterator[wire.Grant]:
     for part in _parts(len(offer.digests), wire.MAX_BLOCKS_PER_GRANT):
-        copies = [wire.Copy(copy.creator, list(copy.keys[part])) for copy in offer.copies]
+        copies = [wire.Copy(copy.creator, copy.keys[part]) for copy in offer.copies.get(boot, ())]
         yield wire.Grant(list(offer.digests[part]), copies, offer.barred)
 
 

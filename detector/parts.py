@@ -1,0 +1,43 @@
+"""A running detector's parts, as the admin API and the status see them."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+from detector.cluster import RayWatch
+from detector.evidence import AuditLog
+from detector.reloader import Reloader
+from detector.settings import DetectorSettings
+from detector.store import SqliteStore
+from scheduler.scheduler import Scheduler
+from serving_hooks.scope import Scope
+from serving_hooks.templates import Template
+from tiers.rules.rule_set import RuleSet
+
+if TYPE_CHECKING:
+    from detector.pipeline import Pipeline
+
+
+class TenantDirectory(Protocol):
+    """What the gateway's settings say of tenants. The detector itself knows only pseudonyms."""
+
+    def scope_of(self, name: str) -> Scope:
+        """Raises `ValueError` with the cause."""
+
+    def names(self) -> dict[str, str]:
+        """By account. It lacks the tenants that only a token or a proxy names."""
+
+    def advice(self, num_seen_voters: int) -> str | None:
+        """What to do, if too few accounts vote for anything to be promoted."""
+
+
+@dataclass(frozen=True)
+class Parts:
+    settings: DetectorSettings
+    scheduler: Scheduler
+    pipeline: "Pipeline"
+    rules: Reloader[RuleSet]
+    declared: Reloader[list[Template]]
+    audit: AuditLog
+    store: SqliteStore
+    ray: RayWatch
+    tenants: TenantDirectory
