@@ -27,7 +27,9 @@ def create_app(parts: Parts, token: str) -> web.Application:
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         scheme, _, shown = request.headers.get("Authorization", "").partition(" ")
         valid = read_tokens if request.method == "GET" else tokens
-        is_valid = any(hmac.compare_digest(shown.strip().encode(errors="replace"), t) for t in valid)
+        is_valid = any(
+            hmac.compare_digest(shown.strip().encode(errors="replace"), t) for t in valid
+        )
         if request.path not in open_paths and not (is_valid and scheme.lower() == "bearer"):
             raise refusal(web.HTTPUnauthorized, "the admin token is missing or wrong")
         try:

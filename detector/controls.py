@@ -130,7 +130,9 @@ class Controls:
     async def _undeclare(self, request: web.Request) -> web.Response:
         name = (await read_body(request, Undeclare)).name
         if name not in self._scheduler.declarations.added:
-            problem = "`safekv declare` added no prefix of this name. One in a file is removed there"
+            problem = (
+                "`safekv declare` added no prefix of this name. One in a file is removed there"
+            )
             raise refusal(web.HTTPNotFound, problem)
         self._scheduler.declarations.remove(name)
         return self._done({"name": name})
@@ -138,7 +140,11 @@ class Controls:
     def _targets(self, demote: Demote) -> tuple[Kind, str, set[Target]]:
         prefixes = self._scheduler.prefixes
         if demote.openings:
-            return "content", "", {Target(pack_tokens(o.token_ids), o.start) for o in demote.openings}
+            return (
+                "content",
+                "",
+                {Target(pack_tokens(o.token_ids), o.start) for o in demote.openings},
+            )
         if demote.prefix:
             if (target := prefixes.target(prefix_id := demote.prefix.strip().lower())) is None:
                 raise refusal(web.HTTPNotFound, "no promoted prefix, nor any listed, has this id")
@@ -152,7 +158,9 @@ class Controls:
         targets = prefixes.first_blocks(account)
         is_known = targets or account in self._parts.tenants.names()
         if not (is_known or any(row["account"] == account for row in self._parts.store.usage())):
-            raise refusal(web.HTTPNotFound, "unknown tenant: it is not listed, and has sent nothing")
+            raise refusal(
+                web.HTTPNotFound, "unknown tenant: it is not listed, and has sent nothing"
+            )
         return "tenant", account, targets
 
     def _done(self, answer: dict[str, Any]) -> web.Response:

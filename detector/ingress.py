@@ -86,7 +86,9 @@ class Ingress:
                 logger.warning("An engine serves isolated until its hook is upgraded: %s", error)
             self._events["outdated_frames"] += 1
             # The hook cannot read this either, and so logs both versions.
-            self._direct.send_multipart([peer, wire.encode(wire.AskPieces("", 0, "", 0))], zmq.NOBLOCK)
+            self._direct.send_multipart(
+                [peer, wire.encode(wire.AskPieces("", 0, "", 0))], zmq.NOBLOCK
+            )
         except wire.WireError as error:
             if not self._events["garbage_frames"]:
                 logger.warning("Frames that cannot be read are dropped: %s", error)

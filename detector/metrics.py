@@ -81,7 +81,9 @@ class _Detector(Collector):
         events = dict.fromkeys(EVENTS, 0) | stats.events
         yield _counter("events", "Prompts received, and faults.", "event", events)
         demotions = dict.fromkeys(REASONS, 0) | stats.demotions
-        yield _counter("demotions", "Demotions, and prefixes that lost their votes.", "reason", demotions)
+        yield _counter(
+            "demotions", "Demotions, and prefixes that lost their votes.", "reason", demotions
+        )
         yield _counter("rule_matches", "Prompts stopped by a rule.", "rule", stats.rule_matches)
         kinds = ("prompt", "own", "borrowed", "shadow")
         tokens = {kind: status["served"][f"{kind}_tokens"] for kind in kinds}

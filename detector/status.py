@@ -44,7 +44,9 @@ def status(parts: Parts) -> Report:
         "tiers": [
             {
                 "tier": tier,
-                **{key: stats.tiers[tier][key] for key in ("verdicts", "prompts", "chars", "stops")},
+                **{
+                    key: stats.tiers[tier][key] for key in ("verdicts", "prompts", "chars", "stops")
+                },
                 "backlog": len(dispatcher.queues[tier]),
                 "batch_seconds": stats.batch_seconds[tier].summary(),
                 "restarts": pool.num_restarts,

@@ -95,7 +95,9 @@ class SqliteStore:
                 )
         except StoreError as error:
             if str(error) != self.error:
-                logger.error("Nothing is lent until state can be saved", extra={"cause": str(error)})
+                logger.error(
+                    "Nothing is lent until state can be saved", extra={"cause": str(error)}
+                )
             self.error = str(error)
         else:
             self.error, self._changes, self._usage = None, {}, Counter()

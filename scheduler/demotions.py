@@ -86,7 +86,8 @@ class Demotions:
         """The first block of this prompt that is demoted, and by what."""
         if demotion := self._by_account.get(account):
             return 0, demotion
-        found, running, done = [], sha256(), 0
+        found: list[tuple[int, Demotion]] = []
+        running, done = sha256(), 0
         for length, marks in self._by_length.items():
             if length > len(tokens):
                 break

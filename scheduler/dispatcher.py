@@ -84,14 +84,15 @@ class Dispatcher:
         request, task = job
         if request.task is not task:
             self._stats.events["void_verdicts"] += request.status is not Status.RELEASED
-            return
+            return None
         request.num_failures = 0
         self._stats.note_result(request, task.tier, result.num_chars)
         if task.tier == 1:
             self._finish_scan(request, task, result)
         elif self._finish_reading(request, task, result):
             request.task, request.status = replace(task, tier=3, doubts=result.doubts), Status.IDLE
-            return self.advance(request)
+            self.advance(request)
+            return
         if task.tier > 1 and request.is_selected:
             self._selection.extent(request)
         self._end_task(request)
@@ -186,7 +187,9 @@ class Dispatcher:
             tokens = request.tokens[start * model.block_size * BYTES_PER_TOKEN :]
             allowed = () if start else request.allowed
             stop = request.tip.stop
-            return Task(1, model, tokens, request.is_whole, self.rules, start, stop, allowed=allowed)
+            return Task(
+                1, model, tokens, request.is_whole, self.rules, start, stop, allowed=allowed
+            )
         if (extent := self._extent(request)) is None:
             return None
         if request.rules != self.rules:

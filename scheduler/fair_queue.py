@@ -11,7 +11,7 @@ _Rank = tuple[float, int]
 
 
 class FairQueue(Generic[Item]):
-    """Accounts take turns. Of one account's items the largest saving goes first, then the oldest."""
+    """Accounts take turns. Within one, the largest saving goes first, then the oldest."""
 
     def __init__(self) -> None:
         self._ranks: OrderedDict[str, list[_Rank]] = OrderedDict()

@@ -49,7 +49,10 @@ class Intake:
         parent = self._parent(publish)
         start, stop = publish.start, publish.start + len(publish.keys)
         num_new_bytes = model.num_bytes(stop) - model.num_bytes(start)
-        widths = {*map(len, publish.keys), *([len(parent.keys) // parent.tip.stop] if parent else [])}
+        widths = {
+            *map(len, publish.keys),
+            *([len(parent.keys) // parent.tip.stop] if parent else []),
+        }
         is_too_long = model.num_bytes(stop) > MAX_PROMPT_TOKENS * BYTES_PER_TOKEN
         if len(widths) != 1 or num_new_bytes > len(publish.tokens) or is_too_long:
             raise ValueError("its keys do not fit its tokens")
@@ -63,7 +66,9 @@ class Intake:
         # With no tokens, a publish only says that its conversation goes on.
         is_changed = request is not parent or bool(
             publish.tokens
-            and (publish.keys or (remainder, publish.is_whole) != (parent.remainder, parent.is_whole))
+            and (
+                publish.keys or (remainder, publish.is_whole) != (parent.remainder, parent.is_whole)
+            )
         )
         if is_changed:
             attach = self._tree.split(parent.tip, start) if parent else root
@@ -92,18 +97,18 @@ class Intake:
     def apply_demotions(self) -> None:
         """After one was added or has ended."""
         for request in self.held:
-            before, path = request.demoted_from, request.held_tip.path()
+            before = request.demoted_from
             self._find_demotion(request)
             if request.demoted_from == before:
                 continue
             request.eligible_at = self._clock()
-            for node in path:
-                node.was_demoted |= node.stop > request.num_open_blocks
             self._dispatcher.votes.hold(request, "demotion")
-            if request.demoted_from is not None:
-                cut = self._tree.split(request.tip, request.demoted_from).stop
-                later = (node for node in request.tip.path() if node.start >= cut)
-                self._dispatcher.votes.drop_restored(later, "demotion")
+            start = min(block for block in (before, request.demoted_from) if block is not None)
+            self._tree.split(request.tip, start)
+            demoted = [node for node in request.tip.path() if node.start >= start]
+            for node in demoted:
+                node.was_demoted = True
+            self._dispatcher.votes.drop_restored(demoted, "demotion")
 
     def _parent(self, publish: Publish) -> Request | None:
         if not publish.start:

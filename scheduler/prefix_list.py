@@ -68,7 +68,8 @@ class PrefixList:
     def count_loan(self, loan: Loan, count: int) -> None:
         if declared := self._scheduler.declarations.by_digest.get(loan.digest):
             declared.last_seen_at = self._scheduler.clock()
-            return _credit(declared, loan.borrower, loan.num_blocks * count)
+            _credit(declared, loan.borrower, loan.num_blocks * count)
+            return
         node, left = self._tree.promoted.get(loan.digest), loan.num_blocks
         in_node = node.digests.index(loan.digest) + 1 if node else 0
         while node and node.parent and left > 0:
@@ -84,9 +85,9 @@ class PrefixList:
             lent = self._scheduler.declarations.less_demoted(model, declared.tokens)
             for node, stop in self._tree.match(model, "", lent):
                 declared_until[node] = max(declared_until[node], stop)
-            node, stop = next(reversed(self._tree.match(model, "", declared.tokens)), (None, 0))
-            if node and _is_listed(node) and stop == model.num_blocks(declared.tokens):
-                ends[node] = declared
+            last, stop = next(reversed(self._tree.match(model, "", declared.tokens)), (None, 0))
+            if last and _is_listed(last) and stop == model.num_blocks(declared.tokens):
+                ends[last] = declared
             else:
                 rows.append(self._declared_row(declared, lent))
         for nodes, parent in self._chains():
@@ -145,7 +146,7 @@ class PrefixList:
         shared_until = max(first.start, *ends)
         row = Row(
             prefix=self.id_of(first),
-            parent=parent and self.id_of(parent),
+            parent=self.id_of(parent) if parent else None,
             model=first.model.name,
             state="shared",
             first_block=first.start,

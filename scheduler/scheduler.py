@@ -157,7 +157,9 @@ class Scheduler:
         self.store.flush()
         is_tipped = self.settings.isolate_past_tipping_point and self.is_past_tipping_point
         is_off = is_tipped or self.store.error
-        if (mode := Mode.OFF if is_off else self.switches.mode(self.settings.mode)) is not self.mode:
+        if (
+            mode := Mode.OFF if is_off else self.switches.mode(self.settings.mode)
+        ) is not self.mode:
             self.mode = mode
             logger.warning("The mode changed", extra={"mode": mode})
             self._record("mode", mode=mode)

@@ -117,7 +117,9 @@ class Stats:
 
 
 def _outcome_at_rest(request: Request) -> str:
-    tier = max(request.stop.tier if request.stop else 0, *(t for t in request.tiers_read if t > 1), 0)
+    tier = max(
+        request.stop.tier if request.stop else 0, *(t for t in request.tiers_read if t > 1), 0
+    )
     if tier:
         return f"tier{tier}"
     if request.demoted_from is not None:

@@ -12,7 +12,6 @@ from tiers.rules.rule_set import RuleSet
 from tiers.settings import TierSettings
 from tiers.validator.client import Validator
 
-
 MAX_ALLOWED_SPANS = 256
 """They are held with the prompt. Tier 2 judges any further ones like other text."""
 

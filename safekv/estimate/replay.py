@@ -5,7 +5,6 @@ import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from detector.case import Inquiry, Scan
 from detector.settings import DetectorSettings
 from safekv.estimate.traffic import Arrival
 from safekv.evaluation.modelless_engine import ModellessEngine
@@ -16,8 +15,8 @@ from serving_hooks.hook import Hook
 from serving_hooks.scope import Policy, derive_salt
 from serving_hooks.settings import HookSettings
 from serving_hooks.vocabulary import Vocabulary
-from tiers.base import Passage, Reading
-from tiers.cascade import Cascade
+from tiers.base import Finding, Passage, Reading, Spans
+from tiers.cascade import Cascade, apply_rules
 
 
 @dataclass(frozen=True)
@@ -57,13 +56,9 @@ class SafeKVReplay(Simulation):
         """Every block that was on offer at any time."""
         self._cascade, self._setup = cascade, setup
         live = settings.model_copy(update={"mode": wire.Mode.LIVE})
-        super().__init__(live, setup.block_size, vocabulary)
-        self.model = self.engines[0].hook.model
-
-    def new_engine(self, max_blocks: int = 0) -> ModellessEngine:
-        settings = HookSettings(detector="ipc://unused")
-        hook = Hook(self._model, settings, self._setup.declared, clock=self.clock)
-        return ModellessEngine(hook, self._setup.max_blocks)
+        super().__init__(live, setup.block_size, vocabulary, num_engines=0)
+        self.engines.append(self.new_engine(setup.max_blocks, declared=setup.declared))
+        self.run()
 
     def replay(self, arrivals: Sequence[Arrival]) -> Iterator[int]:
         """The cached tokens of each request."""
@@ -83,18 +78,11 @@ class SafeKVReplay(Simulation):
             self.promoted.update(digest for grant in order.grants for digest in grant.digests)
         super().to_engine(order)
 
-    def finish(self, tier: int, work: Scan | Inquiry) -> None:
-        if isinstance(work, Scan):
-            rules, text = self._cascade.rules, work.text.chars
-            self.casework.finish_scan(work, rules.first_match(text), rules.allowed_spans(text))
-        else:
-            super().finish(tier, work)
+    def scan(self, text: str, rules: str) -> tuple[Finding | None, Spans]:
+        return apply_rules(self._cascade.rules, text)
 
-    def read(self, passage: Passage) -> Reading:
-        return self._cascade.classifier.read([passage])[0]
-
-    def record(self, kind: str, /, **fields: object) -> None:
-        """Nothing reads the records."""
+    def read(self, passages: Sequence[Passage]) -> list[Reading]:
+        return self._cascade.classifier.read(passages)
 
 
 def _serve(engine: ModellessEngine, salt: str, arrival: Arrival) -> int:

@@ -88,7 +88,7 @@ def hit_rates(size: Size, texts: PublicTexts, seed: int = 0) -> dict[str, Any]:
         rounds = race(testbed := SimulatedTestbed(), make_workload(name, size, texts, seed))
         results[name] = {
             "hit_rate": {arm: _summarise(each)["hit_rate"] for arm, each in rounds.items()},
-            "last_tier": dict(+testbed.coordinator.tally.outcomes),
+            "last_tier": dict(+testbed.scheduler.stats.outcomes),
         }
     rates = results["changing"]["hit_rate"]
     return results | {"saved_vs_fixed_prompt": rates["safekv"] / rates["fixed_prompt"]}

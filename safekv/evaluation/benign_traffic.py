@@ -31,9 +31,9 @@ def false_demotions(num_apps: int, seconds: int, seed: int = 0) -> dict[str, dic
     """For each kind of application, how many were promoted and how many then demoted."""
     draw = Random(seed)
     simulation = Simulation(DetectorSettings(), _BLOCK_SIZE)
-    engine, tree = simulation.engines[0], simulation.coordinator.ledger.tree
+    engine, tree = simulation.engines[0], simulation.scheduler.tree
     apps = [_app(draw, number, seconds) for number in range(num_apps)]
-    heads = [next(engine.hook.model.digests("", pack_tokens(app.system.encode()))) for app in apps]
+    heads = [pack_tokens(app.system.encode()[:_BLOCK_SIZE]) for app in apps]
     promoted, demoted = set(), set()
 
     def send(tenant: str, app: _App) -> None:
@@ -49,12 +49,10 @@ def false_demotions(num_apps: int, seconds: int, seed: int = 0) -> dict[str, dic
         for _ in range(_BUSY_REQUESTS_PER_SECOND):
             send("busy", favourite)
         simulation.run(1)
-        simulation.records.clear()
         for number, head in enumerate(heads):
-            if (run := tree.root.children.get(head)) and run.is_promoted:
-                promoted.add(number)
-            elif run and run.is_suspect:
-                demoted.add(number)
+            for node, _ in tree.match(simulation.model, "", head):
+                promoted.update([number] * node.is_promoted)
+                demoted.update([number] * node.was_demoted)
 
     return {
         kind: {

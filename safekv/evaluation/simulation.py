@@ -112,7 +112,9 @@ class Simulation:
         self, declared: Declarations | Iterable[Sequence[int]] = (), **options: Any
     ) -> Hook:
         settings = HookSettings(detector="ipc://unused")
-        return Hook(self.model, settings, declared, self.clock, vocabulary=self.vocabulary, **options)
+        return Hook(
+            self.model, settings, declared, self.clock, vocabulary=self.vocabulary, **options
+        )
 
     def new_engine(self, max_blocks: float = 100_000, **options: Any) -> ModellessEngine:
         return ModellessEngine(self.new_hook(**options), max_blocks)
@@ -122,7 +124,12 @@ class Simulation:
 
     def restart_detector(self) -> None:
         self.scheduler = Scheduler(
-            self.settings, self.rules, self.store, self.record, clock=self.clock, wall_clock=self.clock
+            self.settings,
+            self.rules,
+            self.store,
+            self.record,
+            clock=self.clock,
+            wall_clock=self.clock,
         )
 
     def exchange(self) -> None:

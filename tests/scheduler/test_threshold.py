@@ -17,7 +17,7 @@ from scheduler.threshold import Threshold
     ids=["calm", "one flood", "busy engines", "all that one can do", "broad backlog", "probes"],
 )
 def test_pressure_lowers_the_threshold(backlog, load, probing, low):
-    threshold = Threshold(0.4, ThresholdSettings(), lambda: 0)
+    threshold = Threshold(0.4, ThresholdSettings(engine_load=0.8), lambda: 0)
     threshold.update(backlog, load, probing)
     assert threshold.low == pytest.approx(low)
 

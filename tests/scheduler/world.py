@@ -10,7 +10,7 @@ import re
 from detector.settings import DetectorSettings
 from safekv.evaluation.rig import salt
 from safekv.evaluation.simulation import Simulation
-from serving_hooks.scope import Scope
+from serving_hooks.scope import Policy, Scope
 from tiers.base import Finding, Reading
 
 BLOCK, GUARD, LEASE = 4, 2, 10
@@ -36,21 +36,34 @@ def clear_blocks(text, rules="", sentence_chars=0):
 
 
 class World(Simulation):
-    def __init__(self, num_engines=1, **settings):
+    def __init__(self, num_engines=1, lookahead=0, **settings):
         defaults = {
+            "min_tenants": 2,
             "guard_chars": GUARD,
             "guard_sentence_chars": 0,
             "lease_seconds": LEASE,
             "tier3": {"url": "http://unused"},
+            "seeds": {"tokens_per_minute": 0},
         }
         settings = DetectorSettings.model_validate(defaults | settings)
-        super().__init__(settings, BLOCK, num_engines=num_engines)
+        self.records, self.allowed = [], ()
+        super().__init__(settings, BLOCK, num_engines=num_engines, lookahead=lookahead)
+
+    @property
+    def stats(self):
+        return self.scheduler.stats
+
+    def record(self, kind, /, **fields):
+        self.records.append({"kind": kind, **fields})
 
     def scan(self, text, rules):
         found = re.search(f"[0-9{rules}]", text)
-        return found and Finding(*found.span(), 1, "rule")
+        return found and Finding(*found.span(), 1, "rule"), self.allowed
 
-    def read(self, passage):
+    def read(self, passages):
+        return list(map(self.read_one, passages))
+
+    def read_one(self, passage):
         """Like the real classifier, it skips what lies before `start` or after `stop`."""
         words = re.finditer(r"[A-Z]{1,12}!", passage.text)
         word = next(
@@ -68,11 +81,18 @@ class World(Simulation):
 
     def switch_rules(self, rules):
         self.rules = rules
-        self.coordinator.switch_rules(rules)
+        self.scheduler.switch_rules(rules)
 
-    def send(self, tenant, text, engine=0):
+    def demote_all(self, seconds=None):
+        return self.scheduler.demote("all", self.scheduler.prefixes.first_blocks(), seconds)
+
+    def send(self, tenant, text, engine=0, policy=Policy.DETECTED):
         """Returns the cached blocks."""
-        return len(self.engines[engine].serve(salt(tenant), text.encode()))
+        return len(self.engines[engine].serve(salt(tenant, policy), text.encode()))
+
+    def offered(self, text, engine=0):
+        """The blocks that a new tenant with the default policy would borrow."""
+        return self.engines[engine].on_offer(salt("stranger", Policy.BORROWS), text.encode())
 
     def share(self, text, tenants="ab", engine=0):
         for tenant in tenants:

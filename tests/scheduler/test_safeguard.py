@@ -1,6 +1,7 @@
 import pytest
 
-from tests.detector.world import BLOCK, World, account
+from serving_hooks.scope import Policy
+from tests.scheduler.world import BLOCK, World, account
 
 TEXT = "a text that the tiers cleared, rightly or not."
 BLOCKS = len(TEXT) // BLOCK
@@ -11,6 +12,8 @@ def windows_pass(world, count, *tenants):
     for _ in range(count):
         for tenant in tenants:
             world.send(tenant, TEXT)
+        if "prober" in tenants:
+            world.send("prober", TEXT.replace("text", "word"))
         world.run()
         world.run(WINDOW)
 
@@ -21,9 +24,9 @@ def test_strangers_who_each_ask_once_for_one_tenants_text_demote_it():
     world.share(TEXT, "p")
     assert [world.send(prober, TEXT) for prober in "qrs"] == [BLOCKS] * 3
     windows_pass(world, 1)
-    assert world.coordinator.tally.demotions.keys() == {"dispersion"}
+    assert (+world.stats.demotions).keys() == {"dispersion"}
     assert (world.send("t", TEXT), world.send("victim", TEXT)) == (0, BLOCKS)
-    assert world.coordinator.threshold.low < world.settings.tier2.low
+    assert world.scheduler.threshold.low < world.settings.tier2.low
 
 
 def test_a_launch_is_not_dispersion():
@@ -32,16 +35,16 @@ def test_a_launch_is_not_dispersion():
     for window in range(6):
         windows_pass(world, 1, *(f"{window}-{number}" for number in range(5)))
     assert world.send("late", TEXT) == BLOCKS
-    assert not world.coordinator.tally.demotions
+    assert not +world.stats.demotions
 
 
 def test_hammering_a_narrow_prefix_demotes_it():
     world = World()
     world.share(TEXT, "ab")
     windows_pass(world, 2, *["prober"] * 30)
-    assert not world.coordinator.tally.demotions
+    assert not +world.stats.demotions
     windows_pass(world, 1, *["prober"] * 30)
-    assert world.coordinator.tally.demotions.keys() == {"hammering"}
+    assert (+world.stats.demotions).keys() == {"hammering"}
     assert (world.send("c", TEXT), world.send("a", TEXT)) == (0, BLOCKS)
 
 
@@ -58,6 +61,31 @@ def test_hammering_a_broad_prefix_costs_only_that_tenant_its_borrowing():
     assert world.send("prober", other) == len(other) // BLOCK
 
 
+@pytest.mark.parametrize("question", ["", " and {n}", " and then a longer question, number {n}"])
+def test_a_busy_honest_tenant_is_left_alone(question):
+    world = World()
+    world.share(TEXT, "ab")
+    for second in range(60):
+        for number in range(10):
+            assert world.send("busy", TEXT + question.format(n=f"{second}{number}")) >= BLOCKS
+        world.run(1)
+    assert not world.stats.events["alarms"]
+
+
+@pytest.mark.parametrize(("policy", "is_moved"), [(Policy.BORROWS, False), (Policy.DETECTED, True)])
+def test_default_tenants_move_no_alarm_and_no_threshold(policy, is_moved):
+    world = World()
+    world.share(TEXT, "ab")
+    for _ in range(3):
+        for text in [TEXT] * 30 + [TEXT.replace("text", "word")]:
+            world.send("prober", text, policy=policy)
+        world.engines[0].hook.step(load=1)
+        world.run()
+        world.run(WINDOW)
+    assert (world.offered(TEXT) == 0) is is_moved
+    assert (world.scheduler.threshold.low < world.settings.tier2.low) is is_moved
+
+
 def test_the_safeguard_can_be_turned_off():
     world = World(safeguard={"enabled": False})
     world.share(TEXT, "ab")
@@ -72,7 +100,7 @@ def test_past_the_tipping_point_all_sharing_can_be_made_to_stop(num_honest, is_p
     world.share(TEXT, honest)
     world.share(other, honest)
     windows_pass(world, 3, *["prober"] * 30)
-    assert world.coordinator.oversight.is_past_tipping_point is is_past
+    assert world.scheduler.is_past_tipping_point is is_past
     assert world.send("d", other) == (0 if is_past else len(other) // BLOCK)
     for _ in range(2):
         world.run(world.settings.safeguard.cooldown_seconds)

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.detector.world import BLOCK, GUARD, World, clear_blocks
+from tests.scheduler.world import BLOCK, GUARD, World, clear_blocks
 
 TEMPLATE = "the code of this user is "
 PROBERS = "pqrs"
@@ -84,9 +84,9 @@ def test_a_victim_still_with_tier2_leaves_no_trace(victim_was_right):
     world.run()
     world.send("q", guess)
     world.exchange()
-    world.finish(*world.take_work(1)[0])
+    world.finish(world.take_job(1)[0])
     # Had p's guess been cleared while the victim made it wanted, one verdict would now promote it.
-    world.finish(*world.take_work(2)[0])
+    world.finish(world.take_job(2)[0])
     world.exchange()
     assert world.send("r", guess) == (len(TEMPLATE) - GUARD) // BLOCK
     world.run()

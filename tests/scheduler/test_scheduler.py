@@ -6,7 +6,7 @@ from safekv.evaluation.rig import salt
 from serving_hooks import wire
 from serving_hooks.scope import Policy
 from serving_hooks.wire import Mode
-from tests.detector.world import BLOCK, GUARD, LEASE, World, account
+from tests.scheduler.world import BLOCK, GUARD, LEASE, World, account
 from tiers.base import Finding, Reading
 from tiers.classifier.windows import REACH_CHARS
 
@@ -27,7 +27,7 @@ def test_one_account_cannot_promote_whatever_it_repeats():
     world.share(TEXT, "aaaa")
     assert world.send("b", TEXT) == 0
     assert world.send("a", TEXT) == BLOCKS
-    assert world.coordinator.tally.verdicts[2] == 0, "nobody else wanted it, so it was not read"
+    assert world.stats.tiers[2]["verdicts"] == 0, "nobody else wanted it, so it was not read"
 
 
 def test_a_voter_borrows_only_on_the_votes_of_others():
@@ -64,7 +64,7 @@ def test_a_prefix_in_steady_use_outlives_its_first_votes(world):
     for minute in range(60):
         world.run(60)
         assert world.send("defg"[minute % 4], TEXT) == BLOCKS
-    assert not world.coordinator.tally.demotions
+    assert not +world.stats.demotions
     world.run()
     world.run(world.settings.hold_seconds)
     assert world.send("h", TEXT) == 0
@@ -73,7 +73,7 @@ def test_a_prefix_in_steady_use_outlives_its_first_votes(world):
 def test_a_long_prompt_is_read_in_turns_to_its_end():
     world, text = World(), "word " * 4000
     world.share(text)
-    assert world.coordinator.tally.verdicts[2] == 10
+    assert world.stats.tiers[2]["verdicts"] == 10
     assert world.send("c", text + "x") == len(text) // BLOCK
 
 
@@ -90,22 +90,7 @@ def test_only_the_detected_policy_sends_text(policy):
     world = World()
     world.engines[0].serve(salt("a", policy), TEXT.encode())
     world.share(TEXT, "b")
-    assert world.coordinator.tally.events["prompts"] == 1
-
-
-def test_a_demoted_prefix_rests_and_is_then_judged_strictly(world):
-    coordinator = world.coordinator
-    assert coordinator.demote(coordinator.ledger.tree.root.children.values(), "operator") == BLOCKS
-    world.run(world.settings.safeguard.cooldown_seconds - 1)
-    world.share(TEXT, "de")
-    assert world.send("f", TEXT) == 0
-    world.now += 1
-    coordinator.tick()
-    [job] = world.take_work(2)
-    assert (job[1].passage.start, job[1].passage.low) == (0, coordinator.threshold.strictest)
-    world.finish(*job)
-    world.run()
-    assert world.send("g", TEXT) == BLOCKS
+    assert world.stats.events["prompts"] == 1
 
 
 def test_a_new_rule_demotes_from_its_match_on(world):
@@ -129,13 +114,13 @@ def test_a_verdict_from_before_a_switch_is_void():
     for tenant in "ab":
         world.send(tenant, TEXT)
     world.exchange()
-    for job in world.take_work(1) + world.take_work(1):
-        world.finish(*job)
-    jobs = world.take_work(2) + world.take_work(2)
+    for job in world.take_job(1) + world.take_job(1):
+        world.finish(job)
+    jobs = world.take_job(2) + world.take_job(2)
     world.switch_rules("k")
     for job in jobs:
-        world.finish(*job)
-    assert not world.coordinator.ledger.tree.promoted
+        world.finish(job)
+    assert not world.scheduler.tree.promoted
     world.run()
     assert world.send("c", TEXT) == (TEXT.index("k") - GUARD) // BLOCK
 
@@ -153,11 +138,11 @@ def test_a_prompt_that_keeps_killing_its_worker_is_given_up():
     world = World(min_tenants=1)
     world.send("a", TEXT)
     world.exchange()
-    world.finish(*world.take_work(1)[0])
-    while jobs := world.take_work(2):
-        world.casework.retry(jobs[0][1])
+    world.finish(world.take_job(1)[0])
+    while jobs := world.take_job(2):
+        world.scheduler.fail(jobs[0])
     world.run()
-    assert world.coordinator.tally.events["abandoned_prompts"] == 1
+    assert world.stats.events["abandoned_prompts"] == 1
     assert (world.send("b", TEXT), world.send("a", TEXT)) == (0, BLOCKS)
 
 
@@ -167,38 +152,111 @@ def test_a_flood_pushes_out_only_its_own_prompts():
     for number in range(2000):
         world.send("flooder", f"{number} {TEXT}")
     world.share(TEXT, "b")
-    assert world.casework.holdings.num_bytes <= 2**20
-    assert world.coordinator.tally.outcomes["shed"] > 1500
+    assert world.scheduler.held.num_bytes <= 2**20
+    assert world.stats.outcomes["shed"] > 1500
     assert world.send("c", TEXT) == BLOCKS
 
 
-def test_a_failed_second_look_demotes(world):
-    world.casework.second_looks.extend(
-        next(world.coordinator.ledger.tree.promoted_runs()).votes[account("a")]
-    )
-    [(_, inquiry)] = world.take_work(2)
-    assert (inquiry.passage.start, inquiry.passage.low) == (
-        0,
-        world.coordinator.threshold.strictest,
-    )
-    world.casework.finish_reading(inquiry, Reading(Finding(22, 30, 2, "name"), ()))
+def test_with_the_store_full_a_longer_common_prompt_is_still_shared():
+    world, draw = World(max_held_bytes="1MiB", min_tenants=3), random.Random(0)
+    common = "a long system prompt. " * 120
+
+    def others_send(count):
+        for _ in range(count):
+            world.send(f"{draw.random()}", "".join(draw.choices("abcdefg ", k=2000)))
+        world.run(1)
+
+    others_send(100)
+    for tenant in "abc":
+        world.send(tenant, common)
+        others_send(10)
+    others_send(100)
+    assert world.stats.events["shed_prompts"] > 100
+    assert world.offered(common) == len(common) // BLOCK
+
+
+def test_a_failed_second_look_demotes():
+    world = World(second_looks_per_minute=1)
+    world.share(TEXT)
+    world.now += 60
+    world.scheduler.tick()
+    [job] = world.take_job(2)
+    assert (job.task.start, job.task.low) == (0, world.scheduler.threshold.strictest)
+    world.read_one = lambda passage: Reading(Finding(22, 30, 2, "name"), ())
+    world.finish(job)
     world.run()
     assert world.send("d", TEXT) == (22 - GUARD) // BLOCK
+    assert world.stats.demotions["second_look"] == 1
 
 
-def test_the_kill_switch_isolates_and_outlasts_the_detector(world):
-    world.coordinator.switch_mode(Mode.OFF)
+def test_the_kill_switch_isolates_and_outlasts_the_detector_and_the_engine(world):
+    world.scheduler.switch_mode(Mode.OFF)
     world.run()
     assert (world.send("d", TEXT), world.send("d", TEXT)) == (0, BLOCKS)
+    world.engines[0] = world.new_engine()
     world.restart_detector()
     world.run()
     world.share(TEXT, "efg")
     assert world.send("h", TEXT) == 0
-    assert world.coordinator.tally.events["prompts"] == 0
-    world.coordinator.switch_mode(Mode.LIVE)
+    assert world.stats.events["prompts"] == 0
+    world.scheduler.switch_mode(Mode.LIVE)
     world.run()
     world.share(TEXT, "ef")
     assert world.send("i", TEXT) == BLOCKS
+
+
+@pytest.mark.parametrize("mode", [Mode.OFF, Mode.LIVE])
+def test_after_the_kill_switch_queued_prompts_are_neither_sent_nor_admitted(mode):
+    world = World()
+    mailbox = world.engines[0].hook.mailbox
+    world.send("a", TEXT)
+    in_flight = mailbox.take_publish()
+    world.send("b", TEXT)
+    world.scheduler.switch_mode(mode)
+    for order in world.take_orders():
+        world.to_engine(order)
+    world.to_detector(in_flight)
+    assert (mailbox.take_publish() is not None) == (mode is Mode.LIVE)
+    assert world.stats.events["prompts"] == (mode is Mode.LIVE)
+
+
+def test_the_kill_switch_reaches_an_engine_that_serves_isolated():
+    world = World(num_engines=0)
+    world.engines.append(world.new_engine(declared=[TEXT.encode()], isolated_because="tokenizer"))
+    world.share(TEXT, "a")
+    assert world.offered(TEXT) == BLOCKS
+    assert [engine.hello.isolated_because for engine in world.scheduler.engines] == ["tokenizer"]
+    assert world.stats.events["prompts"] == 0
+    world.scheduler.switch_mode(Mode.OFF)
+    world.run()
+    assert world.offered(TEXT) == 0
+
+
+@pytest.mark.parametrize(("policy", "finds"), [(Policy.BORROWS, 0), (Policy.DETECTED, BLOCKS)])
+def test_default_tenants_cast_no_vote_however_many(policy, finds):
+    world = World()
+    for number in range(20):
+        world.send(f"tenant {number}", TEXT, policy=policy)
+        world.run()
+    assert world.offered(TEXT) == finds
+
+
+def test_a_default_tenants_copy_is_never_lent(world):
+    world.engines[0].resident.clear()
+    world.send("default", TEXT, policy=Policy.BORROWS)
+    world.run()
+    assert world.offered(TEXT) == 0
+    world.share(TEXT, "d")
+    assert world.offered(TEXT) == BLOCKS
+
+
+@pytest.mark.parametrize("lookahead", [1, BLOCK, BLOCK + 1])
+def test_with_a_drafter_a_block_is_lent_only_if_the_tokens_after_it_are_promoted(lookahead):
+    world, head = World(lookahead=lookahead), "forty characters of a system prompt here"
+    for tenant in "ab":
+        world.send(tenant, f"{head}{tenant} goes on in its own way")
+    world.run()
+    assert world.offered(f"{head}a goes on") == (len(head) - lookahead) // BLOCK
 
 
 def test_shadow_mode_lends_nothing_and_predicts_the_live_saving():
@@ -211,7 +269,7 @@ def test_shadow_mode_lends_nothing_and_predicts_the_live_saving():
                 f"tenant {draw.randrange(60)}", system + "".join(draw.choices("xyz 7", k=30))
             )
             world.run(0.2)
-        return world.coordinator.tally.served
+        return world.stats.served
 
     isolated, shadow, live = served("off"), served("shadow"), served("live")
     assert (shadow["own_tokens"], shadow["borrowed_tokens"]) == (isolated["own_tokens"], 0)
@@ -226,8 +284,8 @@ def test_a_vocabulary_that_is_not_the_engines_own_is_refused():
     hello = engine.hook.hello()
     world.to_detector(hello)
     world.to_detector(wire.Pieces(hello.boot, [b"harmless"] * 256))
-    assert [type(order) for order in world.take_orders()] == [wire.AskPieces]
-    assert world.coordinator.tally.events["unexpected_reports"] == 1
+    assert [type(order) for order in world.take_orders()] == [wire.Render, wire.AskPieces]
+    assert world.stats.events["unexpected_reports"] == 1
 
 
 def test_each_loan_is_on_record_and_a_lost_count_is_marked(world):
@@ -250,10 +308,10 @@ def test_the_audit_budget_is_spent_exactly_and_mostly_where_most_is_at_risk():
     looks = []
     for _ in range(50):
         world.now += 60
-        world.coordinator.tick()
-        looks += [prompt.account for prompt in world.casework.second_looks]
+        world.scheduler.tick()
+        looks += [request.account for request in world.scheduler.held if request.needs_second_look]
         world.run()
-    assert len(looks) == world.coordinator.tally.events["second_looks"] == 100
+    assert len(looks) == world.stats.events["second_looks"] == 100
     assert set(looks) <= set(map(account, "abc"))
     assert world.send("d", TEXT) == BLOCKS
 
@@ -263,24 +321,21 @@ def test_a_backlog_counts_as_waiting_and_not_as_unwanted():
     for tenant, text in (("a", TEXT), ("b", TEXT), ("c", "one tenant's text"), ("d", "card 4111")):
         world.send(tenant, text)
         world.exchange()
-        world.finish(*world.take_work(1)[0])
-    world.coordinator.tick()
-    assert +world.coordinator.tally.outcomes == {"waiting": 2, "unwanted": 1, "tier1": 1}
+        world.finish(world.take_job(1)[0])
+    world.scheduler.tick()
+    assert +world.stats.outcomes == {"waiting": 2, "unwanted": 1, "tier1": 1}
     world.run()
-    assert +world.coordinator.tally.outcomes == {"tier2": 2, "unwanted": 1, "tier1": 1}
+    assert +world.stats.outcomes == {"tier2": 2, "unwanted": 1, "tier1": 1}
 
 
 def test_taking_a_value_off_the_allow_list_demotes_what_holds_it():
-    world, allowed = World(), ((22, 29),)
-    for tenant in "ab":
-        world.send(tenant, TEXT)
-        world.exchange()
-        world.casework.finish_scan(world.take_work(1)[0][1], None, allowed)
-    [job] = world.take_work(2)
-    assert job[1].passage.allowed == allowed
-    world.finish(*job)
-    world.run()
+    world = World()
+    world.allowed, passed_over, read_one = ((22, 29),), set(), world.read_one
+    world.read_one = lambda passage: passed_over.add(passage.allowed) or read_one(passage)
+    world.share(TEXT)
+    assert passed_over == {world.allowed}
     assert world.send("c", TEXT) == BLOCKS
+    world.allowed = ()
     world.switch_rules("z")
     world.run()
     assert world.send("d", TEXT) == (22 - GUARD) // BLOCK

@@ -1,0 +1,74 @@
+"""Declared prefixes reach every engine through the detector, with no restart."""
+
+import pytest
+
+from serving_hooks.declared import Declarations
+from serving_hooks.scope import Policy
+from serving_hooks.templates import Template
+from tests.scheduler.world import BLOCK, World
+
+TEXT = "an agent's prompt with 123 in it, declared whole. "
+BLOCKS = len(TEXT.rstrip()) // BLOCK
+
+
+class ByteTokenizer:
+    def encode(self, text, add_special_tokens):
+        return list(text.encode())
+
+
+@pytest.fixture
+def world():
+    world = World(0)
+    world.engines += [
+        world.new_engine(declared=Declarations(tokenizer=ByteTokenizer())) for _ in "ab"
+    ]
+    world.scheduler.declarations.add(Template("agent", text=TEXT))
+    world.run()
+    return world
+
+
+def borrowed(world):
+    for engine in range(len(world.engines)):
+        world.send("first", TEXT, engine, Policy.BORROWS)
+    return [world.offered(TEXT, engine) for engine in range(len(world.engines))]
+
+
+def test_one_is_shared_with_no_voter_until_it_is_removed(world):
+    assert borrowed(world) == [BLOCKS] * 2
+    world.scheduler.declarations.remove("agent")
+    world.run()
+    assert borrowed(world) == [0, 0]
+
+
+def test_it_outlasts_a_restart_of_everything(world):
+    world.engines[:] = [world.new_engine(declared=Declarations(tokenizer=ByteTokenizer()))]
+    world.restart_detector()
+    world.run()
+    assert borrowed(world) == [BLOCKS]
+
+
+def test_a_demotion_wins_over_it(world):
+    [row] = world.scheduler.prefixes.rows()
+    assert (row.name, row.state, row.declared) == ("agent", "shared", True)
+    demotion = world.scheduler.demote("prefix", [world.scheduler.prefixes.target(row.prefix)])
+    world.run()
+    assert borrowed(world) == [0, 0]
+    assert [row.state for row in world.scheduler.prefixes.rows()] == ["demoted"]
+    world.scheduler.lift([demotion.id])
+    world.run()
+    assert borrowed(world) == [BLOCKS] * 2
+
+
+def test_an_engines_own_file_reloads_and_a_bad_one_changes_nothing(tmp_path):
+    world, path = World(0), tmp_path / "declared.toml"
+    path.write_text("version = 1")
+    world.engines.append(world.new_engine(declared=Declarations((), path, ByteTokenizer())))
+    for content, blocks, num_errors in (
+        (f'version = 1\n[[prefixes]]\nname = "agent"\ntext = "{TEXT}"', BLOCKS, 0),
+        ("version = ", BLOCKS, 1),
+        ("version = 1\n", 0, 0),
+    ):
+        path.write_text(content)
+        world.run()
+        assert borrowed(world) == [blocks]
+        assert [len(engine.rendered.errors) for engine in world.scheduler.engines] == [num_errors]
