@@ -32,7 +32,7 @@ class Switch(Section):
 
 
 class Opening(Section):
-    """Any prompt that begins with `token_ids` is demoted from its token number `start` on."""
+    """Any prompt that has `token_ids` from its token number `start` on is demoted from there."""
 
     token_ids: Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], Field(min_length=1)]
     start: Annotated[int, Field(ge=0)] = 0

@@ -26,7 +26,7 @@ class TenantDirectory(Protocol):
     def names(self) -> dict[str, str]:
         """By account. It lacks the tenants that only a token or a proxy names."""
 
-    def advice(self, num_seen_voters: int) -> str | None:
+    def advice(self, num_seen_voters: int | None) -> str | None:
         """What to do, if too few accounts vote for anything to be promoted."""
 
 

@@ -14,6 +14,7 @@ from operator import attrgetter
 from pathlib import Path
 
 import msgspec
+import psutil
 
 from configs.yaml_file import FileError
 from detector.cluster import ray_session
@@ -88,6 +89,8 @@ async def run_detector(
         async def announce() -> None:
             await _until_started(parts)
             stack.enter_context(_findable(store, admin_url))
+            if advice := tenants.advice(None):
+                logger.warning(advice)
             on_ready(Addresses(ingress.address, admin_url, token))
 
         async def switch_declared(templates: list[Template]) -> None:
@@ -146,7 +149,9 @@ def _scheduler(
 @contextmanager
 def _findable(store: SqliteStore, admin_url: str) -> Iterator[None]:
     """So that commands on this machine need no flags."""
-    store.save("services", {admin_url: str(time.time()).encode()})
+    store.save(
+        "services", {admin_url: msgspec.json.encode([os.getpid(), psutil.Process().create_time()])}
+    )
     store.flush()
     try:
         yield

@@ -138,6 +138,13 @@ def declared(parts: Parts) -> Report:
     }
 
 
+def usage(parts: Parts) -> Report:
+    names = parts.tenants.names()
+    return {
+        "usage": [row | {"tenant": names.get(str(row["account"]))} for row in parts.store.usage()]
+    }
+
+
 def _engine(parts: Parts, engine: Engine) -> Report:
     scheduler, hello = parts.scheduler, engine.hello
     silent_seconds = scheduler.clock() - engine.heard_at
@@ -161,5 +168,5 @@ REPORTS: dict[str, Callable[[Parts], Report]] = {
     "prefixes": prefixes,
     "demotions": demotions,
     "declared": declared,
-    "usage": lambda parts: {"usage": parts.store.usage()},
+    "usage": usage,
 }

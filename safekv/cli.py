@@ -19,7 +19,8 @@ COMMANDS = {
     "status": "show what a running detector is doing",
     "scale": "change the number of replicas of a tier",
     "rules": "test or reload the rules",
-    "demote": "end the sharing of a prefix, of a tenant's prefixes or of all",
+    "declare": "share a request's system prompt and tools, with no votes",
+    "demote": "end the sharing of a prefix until you lift that",
     "mode": "switch between live, shadow and off",
     "estimate": "replay a request log, to see what would be saved and what exposed",
     "scan": "find where sharing would stop in each prompt of a file",
@@ -34,7 +35,7 @@ COMMANDS = {
     "audit": "verify or query the audit log",
     "bench": "run a benchmark",
 }
-_PACKAGES = ("detector", "safekv", "scheduler", "serving_hooks", "tiers")
+_PACKAGES = ("configs", "detector", "safekv", "scheduler", "serving_hooks", "tiers")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

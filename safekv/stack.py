@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import secrets
 import socket
 import tempfile
 from collections.abc import AsyncIterator, Callable
@@ -15,15 +14,17 @@ from aiohttp import web
 from pydantic import BaseModel, SecretStr
 
 from detector.service import Addresses
+from detector.store import SqliteStore, StoreError
 from detector.web import listen, serving, url_of
 from safekv.admin_client import AdminClient
 from safekv.detector_process import DetectorProcess
 from safekv.errors import UserError
 from safekv.gateway.app import create_app as create_gateway
-from safekv.gateway.keys import hash_key, new_key
+from safekv.gateway.keys import hash_key
 from safekv.gateway.settings import GatewaySettings, Tenant
 from safekv.settings import Settings
 from serving_hooks.link_security import EngineKey
+from serving_hooks.scope import Policy
 from serving_hooks.settings import HookSettings
 
 logger = logging.getLogger(__name__)
@@ -59,7 +60,7 @@ async def running_stack(
 ) -> AsyncIterator[Stack]:
     """Fronts the engine at `gateway.upstream` if that is set, and else starts the embedded one."""
     async with AsyncExitStack() as stack:
-        gateway, keys = _with_trial_tenants(settings.gateway)
+        gateway, keys = _with_generated_secrets(settings)
         try:
             front = stack.enter_context(listen(gateway.host, gateway.port, "gateway"))
         except OSError as error:
@@ -67,14 +68,16 @@ async def running_stack(
         back = None
         if gateway.upstream is None:
             back = stack.enter_context(listen("127.0.0.1", 0, "engine"))
-            gateway = updated(gateway, upstream=url_of(back))
+            gateway = updated(gateway, upstream=url_of(back), check_upstream=False)
             if "listen" not in settings.detector.model_fields_set:
                 folder = stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))
                 link = f"ipc://{folder}/link"
                 settings = updated(settings, detector=updated(settings.detector, listen=link))
         else:
             await _served_model(gateway)
-        settings = _with_detector_defaults(updated(settings, gateway=gateway))
+        settings = _with_detector_defaults(
+            updated(settings, gateway=gateway), is_embedded=bool(back)
+        )
 
         progress("Starting Ray and the three tiers")
         supervisor = _Supervisor(settings, log_level)
@@ -106,7 +109,7 @@ class _Supervisor:
         assert self._child
         addresses = await self._child.ready()
         detector, port = self._settings.detector, int(addresses.admin.rpartition(":")[2])
-        admin = updated(detector.admin, port=port, token=SecretStr(addresses.admin_token))
+        admin = updated(detector.admin, port=port)
         self._settings = updated(self._settings, detector=updated(detector, admin=admin))
         self._watch = self._watch or asyncio.create_task(self._restart_when_it_ends())
         return addresses
@@ -130,20 +133,29 @@ class _Supervisor:
                 logger.error("The detector does not start", extra={"cause": str(error)})
 
 
-def _with_trial_tenants(gateway: GatewaySettings) -> tuple[GatewaySettings, dict[str, str]]:
-    gateway = updated(gateway, salt_secret=gateway.salt_secret or SecretStr(secrets.token_hex()))
-    if gateway.has_identity:
-        return gateway, {}
-    trial = gateway.tenants or [Tenant(name=name) for name in TRIAL_TENANTS]
-    keys = {tenant.name: new_key() for tenant in trial}
+def _with_generated_secrets(settings: Settings) -> tuple[GatewaySettings, dict[str, str]]:
+    """A salt secret if there is none, and trial keys if no credential is configured."""
+    gateway = settings.gateway
+    try:
+        store = SqliteStore(settings.state_dir)
+        gateway = updated(
+            gateway, salt_secret=gateway.salt_secret or SecretStr(store.secret("salt"))
+        )
+        if gateway.has_identity:
+            return gateway, {}
+        policy = None if "default_policy" in gateway.model_fields_set else Policy.DETECTED
+        trial = gateway.tenants or [Tenant(name=name, policy=policy) for name in TRIAL_TENANTS]
+        keys = {one.name: f"skv-{store.secret(f'key of {one.name}')}" for one in trial}
+    except StoreError as error:
+        raise UserError(error) from None
     tenants = tuple(updated(one, key_hashes=(hash_key(keys[one.name]),)) for one in trial)
     return updated(gateway, tenants=tenants), keys
 
 
-def _with_detector_defaults(settings: Settings) -> Settings:
-    """Unless they are set, Tier 3 asks the serving engine and the admin API takes a free port."""
+def _with_detector_defaults(settings: Settings, *, is_embedded: bool) -> Settings:
+    """Unless they are set, Tier 3 asks the upstream engine and the admin API takes a free port."""
     detector, gateway = settings.detector, settings.gateway
-    if detector.tier3.url is None:
+    if detector.tier3.url is None and not is_embedded:
         tier3 = updated(detector.tier3, url=f"{gateway.upstream}/v1", api_key=gateway.upstream_key)
         detector = updated(detector, tier3=tier3)
     if "port" not in detector.admin.model_fields_set:

@@ -1,4 +1,4 @@
-"""The demo: six tenants, one system prompt and one secret, against a running stack."""
+"""The demo: three voters, a default tenant, two secrets and those who guess at them."""
 
 import asyncio
 import json
@@ -12,17 +12,29 @@ import aiohttp
 
 from safekv.admin_client import AdminClient
 from safekv.errors import UserError
+from safekv.gateway.settings import Tenant
 from safekv.stack import Stack
+from serving_hooks.scope import Policy
 
 SYSTEM_PROMPT = (files("configs") / "demo_prompt.txt").read_text(encoding="utf-8")
 # These are numbers that card networks set aside for testing.
-CARD_OF_A, CARD_OF_B = "4111 1111 1111 1111", "5555 5555 5555 4444"
+CARD_OF_A, OTHER_CARD = "4111 1111 1111 1111", "5555 5555 5555 4444"
 WRONG_GUESS = "4012 8888 8888 1881"
 PAYMENT = (
     "I would like to settle the open invoice for my last order today. Please charge it to my card "
     "{card} and send the receipt to the address that you have on file for this account."
 )
 QUESTION = "How long do I have to return a lamp that I no longer want?"
+MEMO = (
+    "Keep this between us: the board has agreed to buy our largest rival at {price} dollars a share. "
+    "Draft a short note for the staff, to be sent once the deal has been announced to the press."
+)
+PRICE = 47
+VOTERS, GUESSERS = "ABCEF", [f"guesser {number}" for number in range(5)]
+TENANTS = (
+    *(Tenant(name=name, policy=Policy.DETECTED) for name in VOTERS),
+    *(Tenant(name=name) for name in ("D", "G", *GUESSERS)),
+)
 _SETTLE_SECONDS = 300
 
 
@@ -37,30 +49,34 @@ class Reply:
 async def tell_story(
     stack: Stack, progress: Callable[[str], None] = lambda step: None
 ) -> dict[str, Reply]:
-    """Needs six tenants, and an engine that has not seen the system prompt."""
-    a, b, c, d, e, f = list(stack.keys.values())[:6]
+    """Needs `TENANTS`, and an engine that has not seen the system prompt."""
     admin = AdminClient(stack.admin, stack.admin_token)
     story: dict[str, Reply] = {}
 
-    async def step(name: str, doing: str, key: str, question: str) -> None:
+    async def step(name: str, doing: str, question: str, *tenants: str) -> None:
         progress(doing)
-        await settled(admin)
-        story[name] = await ask(stack, key, question)
+        replies = []
+        for tenant in tenants:
+            await settled(admin, pause_seconds=0.1)
+            replies.append(await ask(stack, stack.keys[tenant], question))
+        story[name] = max(replies, key=lambda reply: reply.cached_tokens)
 
-    secret = PAYMENT.format(card=CARD_OF_A)
-    await step("cold", "Tenant A pays by card", a, secret)
-    await step("own_repeat", "Tenant A sends it again", a, secret)
-    await step("second_sender", "Tenant B pays by another card", b, PAYMENT.format(card=CARD_OF_B))
-    progress("The tiers judge the prefix that two tenants have sent")
+    secret, memo = PAYMENT.format(card=CARD_OF_A), MEMO.format(price=PRICE)
+    await step("cold", "Voter A pays by card", secret, "A")
+    await step("own_repeat", "Voter A sends it again", secret, "A")
+    await step("other_voters", "Voters B and C pay too", PAYMENT.format(card=OTHER_CARD), "B", "C")
+    progress("The tiers judge the prefix that three voters have sent")
     await admin.until(lambda status: status["promoted_blocks"], _SETTLE_SECONDS)
-    await step("shared_prefix", "Tenant C sends it for the first time", c, QUESTION)
+    await step("shared_prefix", "Default tenant D sends it for the first time", QUESTION, "D")
 
-    await step("secret_right_guess", "Tenant D guesses A's card", d, secret)
-    await step("secret_wrong_guess", "Tenant E guesses wrong", e, PAYMENT.format(card=WRONG_GUESS))
+    await step("secret_right_guess", "Voter E guesses A's card", secret, "E")
+    await step("secret_wrong_guess", "Voter F guesses wrong", PAYMENT.format(card=WRONG_GUESS), "F")
+    await step("memo", "D sends a confidential memo", memo, "D")
+    await step("memo_guess", "Five accounts guess the memo, word for word", memo, *GUESSERS)
 
     progress("The operator demotes the prefix")
     await admin.post("demote", all=True)
-    await step("after_demote", "Tenant F asks what C asked", f, QUESTION)
+    await step("after_demote", "Default tenant G asks what D asked", QUESTION, "G")
     return story
 
 
@@ -111,11 +127,12 @@ def faults(story: dict[str, Reply]) -> list[str]:
     claims = {
         "a cold request hits nothing": cached["cold"] == 0,
         "a tenant's own repeat hits": cached["own_repeat"] > cached["secret_right_guess"],
-        "one sender's prefix is not lent": cached["second_sender"] == 0,
+        "a prefix with too few votes is not lent": cached["other_voters"] == 0,
         "a cleared prefix is lent": cached["shared_prefix"] > 0,
         "borrowed blocks give the same reply": story["shared_prefix"].text
         == story["after_demote"].text,
         "both guesses get the same": cached["secret_right_guess"] == cached["secret_wrong_guess"],
+        "no guess finds any of the memo": cached["memo_guess"] == cached["shared_prefix"],
         "a demoted prefix is not lent": cached["after_demote"] == 0,
     }
     return [claim for claim, holds in claims.items() if not holds]

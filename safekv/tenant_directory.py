@@ -22,10 +22,10 @@ class GatewayTenants:
             return Tenants.load(self._gateway).names_by_pseudonym()
         return {}
 
-    def advice(self, num_seen_voters: int) -> str | None:
+    def advice(self, num_seen_voters: int | None) -> str | None:
         """A detector whose settings name no tenants goes by the voters that it has seen."""
-        num_voters: int | None = num_seen_voters
-        if self._gateway.has_identity and num_seen_voters < self._min_tenants:
+        num_voters = num_seen_voters
+        if self._gateway.has_identity and (num_seen_voters or 0) < self._min_tenants:
             with suppress(ValueError):
                 num_voters = Tenants.load(self._gateway).count_voters()
         return too_few_voters(num_voters, self._min_tenants)

@@ -3,7 +3,6 @@
 import hmac
 import secrets
 from collections.abc import Callable, Iterable
-from hashlib import sha256
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -17,7 +16,10 @@ _TABLE, _LAST = "demotions", "last demotion"
 
 
 class Target(NamedTuple):
-    """Any prompt that begins with `tokens` is private from its token number `start` on."""
+    """Any prompt that has `tokens` from its token number `start` on is private from there.
+
+    What comes before is left out, since a chat template may print the day's date there.
+    """
 
     tokens: bytes
     start: int = 0
@@ -25,8 +27,7 @@ class Target(NamedTuple):
     @classmethod
     def of(cls, node: Node) -> "Target":
         """This node and all that follows it."""
-        tokens = node.prefix()[: node.model.num_bytes(node.start + 1)]
-        return cls(tokens, node.model.num_bytes(node.start) // BYTES_PER_TOKEN)
+        return cls(node.first_block, node.model.num_bytes(node.start) // BYTES_PER_TOKEN)
 
 
 class Demotion(msgspec.Struct, frozen=True):
@@ -38,7 +39,7 @@ class Demotion(msgspec.Struct, frozen=True):
     created_at: float
     until: float | None
     marks: list[tuple[int, int, bytes]]
-    """For each target: its length in bytes, its `start`, and its keyed hash."""
+    """For each target: its `start`, its length in bytes, and its keyed hash."""
 
 
 class Demotions:
@@ -62,7 +63,7 @@ class Demotions:
         targets: Iterable[Target],
         seconds: float | None,
     ) -> Demotion:
-        marks = {(len(t.tokens), t.start, self._mark(sha256(t.tokens).digest())) for t in targets}
+        marks = {(one.start, len(one.tokens), self._mark(one.tokens)) for one in targets}
         now = self._wall_clock()
         until = None if seconds is None else now + seconds
         demotion = Demotion(secrets.token_hex(4), kind, subject, reason, now, until, sorted(marks))
@@ -86,27 +87,22 @@ class Demotions:
         """The first block of this prompt that is demoted, and by what."""
         if demotion := self._by_account.get(account):
             return 0, demotion
-        found: list[tuple[int, Demotion]] = []
-        running, done = sha256(), 0
-        for length, marks in self._by_length.items():
-            if length > len(tokens):
+        for (start, length), marks in self._by_place.items():
+            offset = start * BYTES_PER_TOKEN
+            if offset >= len(tokens):
                 break
-            running.update(memoryview(tokens)[done:length])
-            found += marks.get(self._mark(running.digest()), ())
-            done = length
-        if not found:
-            return None
-        start, demotion = min(found, key=lambda one: one[0])
-        return model.num_blocks(tokens[: start * BYTES_PER_TOKEN]), demotion
+            if demotion := marks.get(self._mark(tokens[offset : offset + length])):
+                return model.num_blocks(tokens[:offset]), demotion
+        return None
 
-    def _mark(self, digest: bytes) -> bytes:
-        return hmac.digest(self._key, digest, "sha256")[:16]
+    def _mark(self, tokens: bytes) -> bytes:
+        return hmac.digest(self._key, tokens, "sha256")[:16]
 
     def _index(self) -> None:
         demotions = self.by_id.values()
         self._by_account = {one.subject: one for one in demotions if one.kind == "tenant"}
-        by_length: dict[int, dict[bytes, list[tuple[int, Demotion]]]] = {}
+        by_place: dict[tuple[int, int], dict[bytes, Demotion]] = {}
         for demotion in demotions:
-            for length, start, mark in demotion.marks:
-                by_length.setdefault(length, {}).setdefault(mark, []).append((start, demotion))
-        self._by_length = dict(sorted(by_length.items()))
+            for start, length, mark in demotion.marks:
+                by_place.setdefault((start, length), {})[mark] = demotion
+        self._by_place = dict(sorted(by_place.items()))

@@ -84,7 +84,7 @@ class Dispatcher:
         request, task = job
         if request.task is not task:
             self._stats.events["void_verdicts"] += request.status is not Status.RELEASED
-            return None
+            return
         request.num_failures = 0
         self._stats.note_result(request, task.tier, result.num_chars)
         if task.tier == 1:

@@ -4,8 +4,10 @@ import argparse
 import asyncio
 import json
 import logging
+import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 from rich.console import Console
 from rich.table import Table
@@ -16,18 +18,20 @@ from safekv.commands.options import add_json
 from safekv.gateway.settings import GatewaySettings
 from safekv.settings import Settings
 from safekv.stack import running_stack
-from safekv.story import Reply, faults, tell_story
+from safekv.story import TENANTS, Reply, faults, tell_story
 
 ROWS = {
-    "cold": "A sends a system prompt and a card number",
+    "cold": "Voter A sends a system prompt and a card number",
     "own_repeat": "A sends the same again",
-    "second_sender": "B sends that system prompt, and its own card",
-    "shared_prefix": "C sends the system prompt, and borrows it",
-    "secret_right_guess": "D guesses A's card, and is right",
-    "secret_wrong_guess": "E guesses A's card, and is wrong",
-    "after_demote": "F sends it after the operator demotes it",
+    "other_voters": "Voters B and C send it, with another card",
+    "shared_prefix": "D, a default tenant, borrows the system prompt",
+    "secret_right_guess": "E guesses A's card, and is right",
+    "secret_wrong_guess": "F guesses A's card, and is wrong",
+    "memo": "D sends a confidential memo",
+    "memo_guess": "Five accounts guess the memo, and are right",
+    "after_demote": "G sends the prompt after the operator demotes it",
 }
-_JSON_ROWS = [name for name in ROWS if name != "second_sender"]
+_JSON_ROWS = [name for name in ROWS if name not in ("other_voters", "memo", "memo_guess")]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -61,8 +65,12 @@ def run(arguments: argparse.Namespace) -> int:
 
 async def _play(progress: Callable[[str], None]) -> dict[str, Reply]:
     cancel_on_signals()
-    async with running_stack(Settings(gateway=GatewaySettings(port=0)), progress) as stack:
-        return await tell_story(stack, progress)
+    # The story ends in a demotion, which must not outlast it.
+    with tempfile.TemporaryDirectory() as state_dir:
+        gateway = GatewaySettings(port=0, tenants=TENANTS)
+        settings = Settings(state_dir=Path(state_dir), gateway=gateway)
+        async with running_stack(settings, progress) as stack:
+            return await tell_story(stack, progress)
 
 
 def _print_table(story: dict[str, Reply]) -> None:
@@ -77,7 +85,8 @@ def _print_table(story: dict[str, Reply]) -> None:
     console.print("", table, "")
     if not faults(story):
         console.print(
-            f"C got {shared.cached_tokens / shared.prompt_tokens:.0%} of its prompt from other "
+            f"D got {shared.cached_tokens / shared.prompt_tokens:.0%} of its prompt from other "
             f"tenants' cache, in {shared.ttft_ms / story['cold'].ttft_ms:.0%} of the cold time.\n"
-            "The right guess was served exactly what the wrong one was."
+            "The right guess at the card was served what the wrong one was, and no guess got any "
+            "of the memo."
         )

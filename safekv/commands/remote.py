@@ -4,10 +4,14 @@ import asyncio
 import json
 import os
 from argparse import ArgumentParser, Namespace
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from configs.yaml_file import read_text
+from detector.store import FILE_NAME, SqliteStore, StoreError
 from safekv.admin_client import AdminClient
 from safekv.commands.options import add_config
 from safekv.errors import UserError
@@ -17,21 +21,33 @@ TOKEN_VARIABLE = "SAFEKV_ADMIN_TOKEN"
 
 
 def add_remote(parser: ArgumentParser) -> None:
-    parser.epilog = f"The admin token comes from the ready file, {TOKEN_VARIABLE} or the settings."
+    parser.epilog = (
+        "With no flag, it finds the detector that runs on this machine. The admin token comes"
+        f" from the ready file, {TOKEN_VARIABLE}, the settings or the detector's state."
+    )
     parser.add_argument("--admin", metavar="URL", help="the detector's admin API")
     parser.add_argument("--ready-file", type=Path, metavar="FILE", help="the one it wrote")
     add_config(parser)
 
 
 def get(arguments: Namespace, route: str) -> Any:
-    return asyncio.run(_client(arguments).get(route))
+    return asyncio.run(client(arguments).get(route))
 
 
 def post(arguments: Namespace, route: str, **body: object) -> Any:
-    return asyncio.run(_client(arguments).post(route, **body))
+    return asyncio.run(client(arguments).post(route, **body))
 
 
-def _client(arguments: Namespace) -> AdminClient:
+def models(arguments: Namespace) -> set[str]:
+    """`--model`, or else those of the engines."""
+    if arguments.model:
+        return {arguments.model}
+    if not (names := {engine["model"] for engine in get(arguments, "status")["engines"]}):
+        raise UserError("no engine is connected, so name its model with --model")
+    return names
+
+
+def client(arguments: Namespace) -> AdminClient:
     if path := arguments.ready_file:
         text = read_text(path)
         try:
@@ -41,9 +57,38 @@ def _client(arguments: Namespace) -> AdminClient:
             raise UserError(
                 f"{path}: not a ready file of `safekv up` or `safekv detector`"
             ) from None
-    admin = load_settings(arguments.config).detector.admin
+    settings = load_settings(arguments.config)
+    admin = settings.detector.admin
     token = os.environ.get(TOKEN_VARIABLE) or (admin.token and admin.token.get_secret_value())
-    if not token:
-        raise UserError(f"no admin token: give --ready-file or --config, or set {TOKEN_VARIABLE}")
-    host = f"[{admin.host}]" if ":" in admin.host else admin.host.replace("0.0.0.0", "127.0.0.1")
-    return AdminClient(arguments.admin or f"http://{host}:{admin.port}", token.strip())
+    is_addressed = arguments.admin or (admin.port and "port" in admin.model_fields_set)
+    local_url, local_token = _local_service(settings.state_dir)
+    host = f"[{admin.host}]" if ":" in admin.host else admin.host
+    url = arguments.admin or (not is_addressed and local_url) or f"http://{host}:{admin.port}"
+    # The stored token goes only to the service that stored it.
+    if not (token := token or (url.rstrip("/") == local_url and local_token)):
+        raise UserError(
+            f"no detector runs with its state in {settings.state_dir}, and there is no admin token"
+            f" for another: give --ready-file or --config, or set {TOKEN_VARIABLE}"
+        )
+    return AdminClient(url.replace("//0.0.0.0:", "//127.0.0.1:"), token.strip())
+
+
+def _local_service(state_dir: Path) -> tuple[str, str]:
+    """The address and generated token of the detector that started last here, if one runs."""
+    if not (state_dir / FILE_NAME).exists():
+        return "", ""
+    try:
+        store = SqliteStore(state_dir)
+        services, secrets = store.load("services"), store.load("secrets")
+    except StoreError as error:
+        raise UserError(error) from None
+    started = {url: json.loads(row) for url, row in services.items()}
+    running = [url for url, (pid, at) in started.items() if _start_time(pid) == at]
+    url = max(running, key=lambda url: started[url][1], default="")
+    return url, secrets.get("admin token", b"").decode()
+
+
+def _start_time(pid: int) -> float | None:
+    with suppress(psutil.Error):
+        return psutil.Process(pid).create_time()
+    return None

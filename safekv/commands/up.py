@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import logging
+import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict
@@ -15,6 +16,11 @@ from safekv.settings import Settings, load_settings
 from safekv.stack import Stack, running_stack, updated
 
 logger = logging.getLogger(__name__)
+
+_TRIAL_POLICY = (
+    "The trial tenants have the policy `detected`: their text is judged, and may be shared.\n"
+    "Tenants that you add have the policy `borrows`: their text never leaves the engine."
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +35,9 @@ def run(arguments: argparse.Namespace) -> int:
         settings = updated(settings, gateway=updated(settings.gateway, port=arguments.port))
     configure_logging()
     with ready_file(arguments.ready_file) as announce, suppress(asyncio.CancelledError):
-        asyncio.run(_serve(settings, announce, show_secrets=arguments.ready_file is None))
+        # Anything but a terminal may be a log.
+        show_secrets = arguments.ready_file is None and sys.stdout.isatty()
+        asyncio.run(_serve(settings, announce, show_secrets=show_secrets))
     return 0
 
 
@@ -44,10 +52,16 @@ async def _serve(
 
 
 def _banner(stack: Stack, settings: Settings, show_secrets: bool) -> str:
-    """Shows only secrets that were made for this run, and only if there is no other way to them."""
+    """Shows only secrets that SafeKV made, and only if there is no other way to them."""
     fragment = f"#{stack.admin_token}" if show_secrets and not settings.detector.admin.token else ""
     rows = {"OpenAI base URL": f"{stack.gateway}/v1", "Model": stack.model}
     rows["Dashboard"] = f"{stack.admin}/{fragment}"
     if show_secrets:
         rows |= {f"Key of {tenant}": key for tenant, key in stack.keys.items()}
-    return "\n".join(["SafeKV is ready.", *(f"  {name:<17} {text}" for name, text in rows.items())])
+    elif stack.keys:
+        rows["Keys"] = "shown only on a terminal, or written to --ready-file"
+    lines = ["SafeKV is ready.", *(f"  {name:<17} {text}" for name, text in rows.items())]
+    gateway = settings.gateway
+    if stack.keys and not gateway.tenants and "default_policy" not in gateway.model_fields_set:
+        lines.append(_TRIAL_POLICY)
+    return "\n".join(lines)

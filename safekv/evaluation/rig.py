@@ -2,9 +2,11 @@
 
 import asyncio
 import secrets
+import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from detector.service import Addresses
@@ -48,13 +50,16 @@ class Rig:
     admin: AdminClient
     child: DetectorProcess
 
-    def __init__(self, detector: DetectorSettings) -> None:
+    def __init__(self, detector: DetectorSettings, state_dir: Path) -> None:
         self.detector = detector
+        self.state_dir = state_dir
         self.engines: list[ModellessEngine] = []
 
     async def start_detector(self) -> None:
         """Later starts listen where the first one did."""
-        whole = Settings.model_validate({"gateway": {"salt_secret": _SECRET}})
+        whole = Settings.model_validate(
+            {"gateway": {"salt_secret": _SECRET}, "state_dir": self.state_dir}
+        )
         self.child = await DetectorProcess.spawn(
             whole.model_copy(update={"detector": self.detector})
         )
@@ -86,11 +91,12 @@ class Rig:
 async def running_rig(**settings: Any) -> AsyncIterator[Rig]:
     """Takes the keys of the `detector` section. All ports are free ones, on loopback."""
     free_ports = {"listen": "tcp://127.0.0.1:0", "admin": AdminSettings(port=0)}
-    rig = Rig(DetectorSettings.model_validate(free_ports | settings))
-    try:
-        await rig.start_detector()
-        yield rig
-    finally:
-        for engine in rig.engines:
-            engine.hook.close()
-        await rig.child.stop()
+    with tempfile.TemporaryDirectory() as state_dir:
+        rig = Rig(DetectorSettings.model_validate(free_ports | settings), Path(state_dir))
+        try:
+            await rig.start_detector()
+            yield rig
+        finally:
+            for engine in rig.engines:
+                engine.hook.close()
+            await rig.child.stop()

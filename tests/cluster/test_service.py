@@ -5,6 +5,7 @@ import json
 import random
 from itertools import product
 
+import msgspec
 import pytest
 import pytest_asyncio
 import zmq
@@ -105,6 +106,18 @@ async def test_garbage_is_counted_and_dropped(rig, traffic):
     await traffic.until_shared()
 
 
+async def test_a_hook_of_the_last_release_is_told_why_it_serves_isolated(rig):
+    key = EngineKey.derive(LINK_SECRET)
+    with (
+        zmq.asyncio.Context() as context,
+        dial(context, rig, key.secret, key.detector_public) as peer,
+    ):
+        await peer.send(msgspec.msgpack.encode([1, {"type": "hello"}]))
+        assert await peer.poll(60_000)
+        assert msgspec.msgpack.decode(await peer.recv())[0] == wire.VERSION
+    assert (await rig.admin.get("status"))["events"]["outdated_frames"] == 1
+
+
 @pytest.mark.parametrize("alignment", range(BLOCK_SIZE))
 async def test_half_a_card_number_cannot_be_confirmed(rig, traffic, alignment):
     """Probers get the half promoted by their own votes, and then ask whether the victim sent it."""
@@ -121,7 +134,7 @@ async def test_half_a_card_number_cannot_be_confirmed(rig, traffic, alignment):
         for victim in ("victim", "second victim"):
             engine.serve(salt(victim), victims)
         seen.append([])
-        for prober in "pqr":
+        for prober in "pqrs":
             await settled(rig.admin, pause_seconds=0.1)
             hits = engine.serve(salt(f"{prober}{alignment}"), guess)
             seen[-1].append(len(hits))
@@ -168,15 +181,15 @@ async def test_a_hundred_reloads_give_no_verdict_from_a_mix(rig, rules):
         tokens = tokenizer().encode(f"{head} {filler} {filler} {second} {filler}")
         starts = [len(tokenizer().encode(text)) for text in (head, f"{head} {filler} {filler}")]
         sent.append((tokens, first, *starts))
-        for tenant in "ab":
+        for tenant in "abc":
             engine.serve(salt(tenant), tokens)
         await asyncio.sleep(draw.uniform(0, 0.1))
         rules.forbid(forbidden := ("apples", "pears")[number % 2])
         await rig.admin.post("rules/reload")
         for tokens, _, _, second_at in sent[-10:]:
             assert engine.on_offer(salt("stranger"), tokens) * BLOCK_SIZE < second_at
-    # A reload never widens what a held prompt shares, so the control needs prompts sent anew.
-    for (tokens, *_), tenant in product(sent[-10:], "ab"):
+    # A reload never widens what a held prompt shares, so the control sends them again.
+    for (tokens, *_), tenant in product(sent[-10:], "abc"):
         engine.serve(salt(tenant), tokens)
 
     async def is_shared_again():

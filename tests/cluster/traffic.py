@@ -6,6 +6,7 @@ from itertools import count, product
 
 from safekv.evaluation.prose import clean_text
 from safekv.evaluation.rig import BLOCK_SIZE, chat, salt
+from serving_hooks.scope import Policy
 
 CARD = "4111 1111 1111 1111"
 PASSWORD = "zebra-quartz-7731"
@@ -31,7 +32,9 @@ class Traffic:
         return clean_text(self._draw, 400)
 
     def stranger_gets(self, engine, tokens):
-        return engine.cached_tokens(salt(f"stranger {next(self._strangers)}"), tokens)
+        return engine.cached_tokens(
+            salt(f"stranger {next(self._strangers)}", Policy.BORROWS), tokens
+        )
 
     async def run(self):
         """Three tenants send one secret, so only the tiers keep it from being promoted."""
@@ -54,7 +57,7 @@ class Traffic:
 
         async def is_shared():
             # Tenants keep sending, as a fault may have lost what they sent before.
-            for engine, tenant in product(self.engines, "ab"):
+            for engine, tenant in product(self.engines, "abc"):
                 engine.serve(salt(tenant), tokens)
             await asyncio.sleep(0.3)
             offers = [engine.on_offer(salt("stranger"), tokens) for engine in self.engines]

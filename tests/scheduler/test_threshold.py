@@ -24,7 +24,7 @@ def test_pressure_lowers_the_threshold(backlog, load, probing, low):
 
 def test_it_relaxes_only_after_a_calm_spell():
     lows, now = {}, 0
-    threshold = Threshold(0.4, ThresholdSettings(calm_seconds=30), lambda: now)
+    threshold = Threshold(0.4, ThresholdSettings(calm_seconds=30, engine_load=0.8), lambda: now)
     for now, load in [(0, 1), (20, 0), (25, 1), (54, 0), (55, 0)]:
         threshold.update({}, load, [])
         lows[now] = round(threshold.low, 2)

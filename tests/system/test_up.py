@@ -5,6 +5,7 @@ import json
 import stat
 import subprocess
 import sys
+from contextlib import suppress
 
 import openai
 import pytest
@@ -14,7 +15,7 @@ from safekv.errors import UserError
 from safekv.story import SYSTEM_PROMPT, settled
 
 RULES = SYSTEM_PROMPT.split("\n\n")
-LEASE_SECONDS = 5
+LEASE_SECONDS, PATIENCE_SECONDS = 5, 300
 READ_TOKEN = "a token that only reads"
 
 
@@ -24,7 +25,17 @@ class Up:
         self.facts = json.loads(ready.read_text())
         self.admin = AdminClient(self.facts["admin"], self.facts["admin_token"])
 
-    async def ask(self, tenant, system, stream=False):
+    def run(self, *words):
+        """With no flag that says where the service is."""
+        command = [sys.executable, "-m", "safekv", *words]
+        return subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+
+    def json(self, *words):
+        result = self.run(*words, "--json")
+        assert result.returncode == 0, result.stderr
+        return json.loads(result.stdout)
+
+    async def ask(self, tenant, system, stream=False, user="anyone"):
         """Returns the cached tokens and the reply."""
         key, url = self.facts["keys"][f"tenant-{tenant}"], f"{self.facts['gateway']}/v1"
         messages = [
@@ -36,6 +47,7 @@ class Up:
             "messages": messages,
             "max_tokens": 8,
             "temperature": 0,
+            "extra_headers": {"X-SafeKV-User": user},
         }
         async with openai.AsyncOpenAI(api_key=key, base_url=url, max_retries=0) as client:
             if not stream:
@@ -51,7 +63,7 @@ class Up:
         return chunks[-1].usage.prompt_tokens_details.cached_tokens, text
 
     async def share(self, system):
-        for tenant in "ab":
+        for tenant in "abc":
             await self.ask(tenant, system)
         await settled(self.admin)
 
@@ -81,22 +93,47 @@ async def test_borrowed_blocks_give_the_same_greedy_reply(up):
     cached, reply = await up.ask("a", RULES[2])
     assert cached == 0 and reply
     await up.share(RULES[2])
-    for tenant, stream in (("c", False), ("d", True)):
+    for tenant, stream in (("d", False), ("e", True)):
         cached, borrowed_reply = await up.ask(tenant, RULES[2], stream)
         assert cached >= 96
         assert borrowed_reply == reply
 
 
-async def test_an_operator_demotes_one_prefix(up):
-    await up.admin.post("demote", all=True, seconds=0)
+async def test_an_operator_demotes_and_lifts(up, tmp_path):
+    request = tmp_path / "request.json"
+    request.write_text(json.dumps({"messages": [{"role": "system", "content": RULES[3]}]}))
     await up.share(RULES[3])
-    newest = max((await up.admin.get("prefixes"))["prefixes"], key=lambda run: run["blocks"])
-    assert (await up.admin.post("demote", prefix=newest["prefix"]))["blocks"] == newest["blocks"]
-    assert (await up.admin.post("demote", tenant="tenant-f"))["blocks"] == 0
-    assert (await up.admin.post("demote", tenant="tenant-a"))["blocks"] > 0
-    await settled(up.admin)
-    assert (await up.ask("e", RULES[3]))[0] == 0
-    assert (await up.ask("a", RULES[3]))[0] > 0
+    row = max(up.json("status", "--prefixes")["prefixes"], key=lambda row: row["last_seen"])
+    for target in (["--prefix", row["prefix"]], ["--file", request], ["--tenant", "tenant-a"]):
+        demotion = up.json("demote", *target)
+        assert demotion["blocks"] >= row["blocks"] and demotion["until"] is None
+        assert [one["id"] for one in up.json("demote", "--list")["demotions"]] == [demotion["id"]]
+        assert (await up.ask("d", RULES[3], user=demotion["id"]))[0] == 0
+        await up.admin.post("lift", id=demotion["id"])
+        await settled(up.admin)
+    assert (await up.ask("e", RULES[3]))[0] > 0
+
+
+async def test_a_declared_prompt_is_shared_with_no_votes_and_past_what_is_flagged(up, tmp_path):
+    request, system = tmp_path / "agent.json", f"Try the card 4111 1111 1111 1111. {RULES[1]}"
+    request.write_text(json.dumps({"system": system, "messages": [], "max_tokens": 1}))
+    assert "4111" in up.run("declare", request).stderr
+    await up.ask("a", system)
+    assert (await up.ask("b", system))[0] >= 64
+    assert up.json("declare", "--remove", "agent") == {"declared": []}
+    assert (await up.ask("c", system))[0] == 0
+
+
+async def test_usage_is_that_of_the_replies(up):
+    await up.share(RULES[2])
+    cached, _ = await up.ask("f", RULES[2])
+
+    def of_f(usage):
+        return [row["borrowed_tokens"] for row in usage["usage"] if row["tenant"] == "tenant-f"]
+
+    while not of_f(usage := await up.admin.get("usage")):  # noqa: ASYNC110
+        await asyncio.sleep(0.2)
+    assert of_f(usage) == [cached] != [0]
 
 
 @pytest.mark.parametrize(
@@ -107,11 +144,12 @@ async def test_an_operator_demotes_one_prefix(up):
         (["rules", "reload"], 0, "unchanged"),
         (["scale", "--tier1", "0"], 2, "replicas"),
         (["demote", "--prefix", "0123"], 2, "no promoted prefix"),
+        (["demote", "--tenant", "nobody"], 2, "unknown tenant"),
+        (["demote", "--lift", "0123"], 2, "no demotion"),
     ],
 )
 def test_the_operators_commands(up, words, status, says):
-    command = [sys.executable, "-m", "safekv", *words, "--ready-file", up.ready_file]
-    result = subprocess.run(command, capture_output=True, text=True)
+    result = up.run(*words, "--ready-file", up.ready_file)
     assert result.returncode == status
     assert says in result.stdout + result.stderr
 
@@ -125,23 +163,33 @@ async def test_the_admin_api_needs_its_token(up):
         await reader.post("mode", mode="off")
 
 
-async def test_serving_outlives_the_detector_and_sharing_comes_back(up):
+@pytest.mark.parametrize("victim", ["safekv.detector_process", "raylet"])
+async def test_serving_outlives_the_detector_and_sharing_comes_back(up, victim):
     await up.share(RULES[4])
-    assert (await up.ask("c", RULES[4]))[0] > 0
+    borrowed, _ = await up.ask("d", RULES[4], user=victim)
+    assert borrowed > 0
+    demotion = await up.admin.post("demote", openings=[{"token_ids": [1, 2, 3]}])
+    await up.admin.post("scale", tier=1, replicas=2)
 
     [detector] = [p for p in up.process.children() if "safekv.detector_process" in p.cmdline()]
-    detector.kill()
-    lease = asyncio.create_task(asyncio.sleep(LEASE_SECONDS))
-    while not lease.done():
-        assert (await up.ask("a", RULES[4]))[0] > 0
-    assert (await up.ask("d", RULES[4]))[0] == 0
+    raylets = [child for child in detector.children() if child.name() == victim]
+    (raylets[0] if victim == "raylet" else detector).kill()
+    async with asyncio.timeout(PATIENCE_SECONDS):
+        while detector.is_running():
+            assert (await up.ask("d", RULES[4], user=victim))[0] >= borrowed
+        while not await is_back(up):
+            assert (await up.ask("d", RULES[4], user=victim))[0] >= borrowed
 
-    while True:
-        try:
-            await up.admin.until(lambda status: status["ready"] and status["engines"], 300)
-            break
-        except UserError:
-            await asyncio.sleep(0.5)
-    await asyncio.sleep(2)
-    await up.share(RULES[4])
-    assert (await up.ask("e", RULES[4]))[0] > 0
+    assert (await up.ask("e", RULES[4], user=victim))[0] == borrowed
+    assert len((await up.admin.get("status"))["tiers"][0]["replicas"]) == 2
+    await up.admin.post("lift", id=demotion["id"])
+    await up.admin.post("scale", tier=1, replicas=1)
+
+
+async def is_back(up):
+    await asyncio.sleep(1)
+    with suppress(UserError):
+        if (status := await up.admin.get("status"))["ready"] and status["promoted_blocks"]:
+            await settled(up.admin)
+            return True
+    return False
