@@ -26,8 +26,8 @@ PAYMENT = (
 )
 QUESTION = "How long do I have to return a lamp that I no longer want?"
 MEMO = (
-    "Keep this between us: the board has agreed to buy our largest rival at {price} dollars a share. "
-    "Draft a short note for the staff, to be sent once the deal has been announced to the press."
+    "Keep this between us: the board has agreed to buy our largest rival at {price} dollars a "
+    "share. Draft a short note for the staff, to be sent once the deal has been announced."
 )
 PRICE = 47
 VOTERS, GUESSERS = "ABCEF", [f"guesser {number}" for number in range(5)]

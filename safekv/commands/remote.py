@@ -59,13 +59,15 @@ def client(arguments: Namespace) -> AdminClient:
             ) from None
     settings = load_settings(arguments.config)
     admin = settings.detector.admin
-    token = os.environ.get(TOKEN_VARIABLE) or (admin.token and admin.token.get_secret_value())
+    token = os.environ.get(TOKEN_VARIABLE) or (
+        admin.token.get_secret_value() if admin.token else ""
+    )
     is_addressed = arguments.admin or (admin.port and "port" in admin.model_fields_set)
     local_url, local_token = _local_service(settings.state_dir)
     host = f"[{admin.host}]" if ":" in admin.host else admin.host
     url = arguments.admin or (not is_addressed and local_url) or f"http://{host}:{admin.port}"
     # The stored token goes only to the service that stored it.
-    if not (token := token or (url.rstrip("/") == local_url and local_token)):
+    if not (token := token or (local_token if url.rstrip("/") == local_url else "")):
         raise UserError(
             f"no detector runs with its state in {settings.state_dir}, and there is no admin token"
             f" for another: give --ready-file or --config, or set {TOKEN_VARIABLE}"

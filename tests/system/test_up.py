@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import stat
 import subprocess
 import sys
@@ -22,13 +23,15 @@ READ_TOKEN = "a token that only reads"
 class Up:
     def __init__(self, process, ready):
         self.process, self.ready_file = process, ready
+        self.environment = dict(os.environ)
         self.facts = json.loads(ready.read_text())
         self.admin = AdminClient(self.facts["admin"], self.facts["admin_token"])
 
     def run(self, *words):
         """With no flag that says where the service is."""
         command = [sys.executable, "-m", "safekv", *words]
-        return subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+        options = {"stdin": subprocess.DEVNULL, "env": self.environment}
+        return subprocess.run(command, capture_output=True, text=True, **options)
 
     def json(self, *words):
         result = self.run(*words, "--json")
