@@ -4,7 +4,7 @@ import struct
 import sys
 from array import array
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from hashlib import sha256
 from typing import Annotated
@@ -49,6 +49,22 @@ class Model(msgspec.Struct, frozen=True):
         for offset in range(skipped, len(tokens) - width + 1, width):
             prefix.update(tokens[offset : offset + width])
             yield prefix.digest()
+
+    def digest_finder(self, adapter: str, tokens: bytes) -> Callable[[int], Digest]:
+        """Gives the digest of any block. Going forward, it hashes no token twice."""
+        root, view = self.root(adapter), memoryview(tokens)
+        prefix, num_hashed = sha256(root), 0
+
+        def digest_at(position: int) -> Digest:
+            nonlocal prefix, num_hashed
+            end = self.num_bytes(position + 1)
+            if end < num_hashed:
+                prefix, num_hashed = sha256(root), 0
+            prefix.update(view[num_hashed:end])
+            num_hashed = end
+            return prefix.digest()
+
+        return digest_at
 
     def num_common_blocks(self, one: bytes, other: bytes, start: int = 0) -> int:
         """How many blocks are alike at the head of two texts that both begin at block `start`."""

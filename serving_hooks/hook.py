@@ -9,13 +9,13 @@ import time
 from bisect import bisect_left
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import groupby, islice, takewhile
+from itertools import groupby, islice, repeat, takewhile
 from operator import itemgetter
 
 from serving_hooks import wire
 from serving_hooks.blocks import Digest, Key, Model, unpack_tokens
 from serving_hooks.declared import Declarations, DeclaredPrefixes
-from serving_hooks.index import VisibilityIndex
+from serving_hooks.index import GONE, VisibilityIndex
 from serving_hooks.link import Link
 from serving_hooks.mailbox import Mailbox, Update
 from serving_hooks.outbox import Outbox
@@ -23,7 +23,7 @@ from serving_hooks.prompt import Lookup, Offer, Prompt, Seed
 from serving_hooks.scope import SEED_ACCOUNT, VALIDATOR_ACCOUNT, Policy
 from serving_hooks.settings import HookSettings
 from serving_hooks.vocabulary import Tokenizer, UnknownTokenizerError, Vocabulary
-from serving_hooks.wire import MAX_PROMPT_TOKENS, Grant, Mode
+from serving_hooks.wire import MAX_PROMPT_TOKENS, Mode
 
 __all__ = ["Hook", "Lookup", "Offer", "Prompt", "Seed", "Update"]
 
@@ -168,10 +168,45 @@ class Hook:
         return lookup
 
     def offers(self, prompt: Prompt) -> Iterator[Offer]:
-        """For an engine that picks among the copies itself. It must heed shadow mode, too."""
-        for digest, grant, offset in self._open_blocks(prompt):
-            granted = [(copy.keys[offset], copy.creator) for copy in grant.copies]
-            yield Offer(digest, granted + self._other_copies(prompt, digest))
+        """The leading blocks that this scope may borrow now.
+
+        For an engine that picks among the copies itself. It must heed shadow mode, too.
+        """
+        scope, index, declared = prompt.scope, self._index, self._declared.entries
+        if scope.policy is Policy.ISOLATED or self.mode is Mode.OFF:
+            return
+        is_suspended = self._renewal is not None and scope.account in self._renewal.suspended
+        may_borrow = scope.policy is not Policy.DECLARED and not is_suspended
+        if not (declared or (may_borrow and (index.entries or index.lapsed))):
+            return
+        promoted = index.entries if may_borrow and self._has_lease() else {}
+        digest_at = self.model.digest_finder(prompt.adapter, prompt.tokens)
+        start, end = 0, min(len(prompt.keys), self.model.num_blocks(prompt.tokens))
+        while start < end:
+            digest = digest_at(start)
+            entry = declared.get(digest) or promoted.get(digest)
+            if entry and scope.account not in entry[0].barred:
+                grant, offset = entry
+                run = _matching(grant.digests[offset : offset + end - start], start, digest_at)
+            else:
+                entry = index.entries.get(digest) or index.lapsed.get(digest)
+                if not (entry and may_borrow and index.has_borrowed(prompt.keys[0], digest)):
+                    return
+                (grant, offset), run = entry, [digest]
+            copies = [(one.keys[offset : offset + len(run)], one.creator) for one in grant.copies]
+            if index.seeded:
+                copies.append((list(map(index.seeded.get, run, repeat(b""))), SEED_ACCOUNT))
+            yield Offer(start, run, copies)
+            start += len(run)
+
+    def copies_at(self, prompt: Prompt, offer: Offer, position: int) -> Iterator[tuple[Key, str]]:
+        """Of one block: the offer's, and those that this scope borrowed from before a lapse."""
+        index, place = self._index, position - offer.start
+        yield from ((keys[place], creator) for keys, creator in offer.copies if keys[place])
+        digest = offer.digests[place]
+        if digest in index.lapsed and index.has_borrowed(prompt.keys[0], digest):
+            grant, offset = index.lapsed[digest]
+            yield from ((copy.keys[offset], copy.creator) for copy in grant.copies)
 
     def record(self, prompt: Prompt, lookup: Lookup, num_cached_blocks: int) -> None:
         """Call once for each request, with how many blocks of its lookup the engine used."""
@@ -188,10 +223,7 @@ class Hook:
             return
 
         if borrowed:
-            self._index.note_loan(prompt.keys[0], list(map(itemgetter(1), borrowed)))
-        for lender, blocks in groupby(borrowed, key=itemgetter(2)):
-            run = list(blocks)
-            self.mailbox.count_loan(wire.Loan(run[-1][1], len(run), lender, scope.account))
+            self._note_loans(prompt, borrowed)
         if prompt.may_lend:
             borrowed_until = borrowed[-1][0] + 1 if borrowed else 0
             self._offer_declared(prompt, borrowed_until)
@@ -266,60 +298,32 @@ class Hook:
     def _is_shared(self, digest: Digest) -> bool:
         return digest in self._index.entries or digest in self._declared.entries
 
-    def _open_blocks(self, prompt: Prompt) -> Iterator[tuple[Digest, Grant, int]]:
-        """Each leading block that this scope may borrow now, with its place in a grant."""
-        scope, index, declared = prompt.scope, self._index, self._declared.entries
-        if scope.policy is Policy.ISOLATED or self.mode is Mode.OFF:
-            return
-        is_suspended = self._renewal is not None and scope.account in self._renewal.suspended
-        may_borrow = scope.policy is not Policy.DECLARED and not is_suspended
-        if not (declared or (may_borrow and (index.entries or index.lapsed))):
-            return
-        promoted = index.entries if may_borrow and self._has_lease() else {}
-        run: list[Digest] = []
-        offset = 0
-        for digest in islice(self.model.digests(prompt.adapter, prompt.tokens), len(prompt.keys)):
-            # Reading on within a grant spares a probe of the index, which slows as that grows.
-            offset += 1
-            if offset >= len(run) or run[offset] != digest:
-                entry = declared.get(digest) or promoted.get(digest)
-                if entry and scope.account not in entry[0].barred:
-                    run = entry[0].digests
-                else:
-                    entry, run = index.entries.get(digest) or index.lapsed.get(digest), []
-                    if not (entry and may_borrow and index.has_borrowed(prompt.keys[0], digest)):
-                        return
-                grant, offset = entry
-            yield digest, grant, offset
-
-    def _other_copies(self, prompt: Prompt, digest: Digest) -> list[tuple[Key, str]]:
-        """The seed's, and those that this scope borrowed from before a lapse."""
-        index = self._index
-        copies = [(index.seeded[digest], SEED_ACCOUNT)] if digest in index.seeded else []
-        if digest in index.lapsed and index.has_borrowed(prompt.keys[0], digest):
-            grant, offset = index.lapsed[digest]
-            copies += ((copy.keys[offset], copy.creator) for copy in grant.copies)
-        return copies
-
     def _borrow(self, prompt: Prompt, is_resident: Callable[[Key], object], lookup: Lookup) -> None:
         """Extend a lookup, up to the first block that is not resident or may not be borrowed."""
         found, borrowed = lookup.keys, lookup.borrowed
-        blocks = islice(enumerate(self._open_blocks(prompt)), len(found), None)
-        for position, (digest, grant, offset) in blocks:
-            if is_resident(key := prompt.keys[position]):
+        for offer in self.offers(prompt):
+            for position in range(len(found), offer.start + len(offer.digests)):
+                if not is_resident(key := prompt.keys[position]):
+                    for key, creator in self.copies_at(prompt, offer, position):
+                        if is_resident(key):
+                            borrowed.append(
+                                (position, offer.digests[position - offer.start], creator)
+                            )
+                            break
+                    else:
+                        return
                 found.append(key)
-                continue
-            for copy in grant.copies:
-                if is_resident(key := copy.keys[offset]):
-                    creator = copy.creator
-                    break
-            else:
-                others = (one for one in self._other_copies(prompt, digest) if is_resident(one[0]))
-                if (other := next(others, None)) is None:
-                    return
-                key, creator = other
-            found.append(key)
-            borrowed.append((position, digest, creator))
+
+    def _note_loans(self, prompt: Prompt, borrowed: list[tuple[int, Digest, str]]) -> None:
+        position, last, _ = borrowed[-1]
+        # After a lapse a lookup must also get past the blocks that were the scope's own.
+        digests: Iterable[Digest] = map(itemgetter(1), borrowed)
+        if len(borrowed) <= position:
+            digests = islice(self.model.digests(prompt.adapter, prompt.tokens), position + 1)
+        self._index.note_loan(prompt.keys[0], last, digests)
+        for lender, blocks in groupby(borrowed, key=itemgetter(2)):
+            run = list(blocks)
+            self.mailbox.count_loan(wire.Loan(run[-1][1], len(run), lender, prompt.scope.account))
 
     def _count(self, prompt: Prompt, lookup: Lookup, num_cached: int, num_borrowed: int) -> None:
         size, num_tokens, counters = self.model.block_size, len(prompt.token_ids), self.counters
@@ -358,3 +362,12 @@ class Hook:
                 borrowed_until=borrowed_until,
             )
             self.mailbox.post(publish)
+
+
+def _matching(run: list[Digest], start: int, digest_at: Callable[[int], Digest]) -> list[Digest]:
+    """As much of a grant, from a block that matches on, as is still granted and in the prompt."""
+    # A digest covers all before it, so the last one vouches for the rest.
+    if len(run) > 1 and (GONE in run or digest_at(start + len(run) - 1) != run[-1]):
+        differing = (n for n in range(1, len(run)) if digest_at(start + n) != run[n])
+        return run[: next(differing)]
+    return run

@@ -1,8 +1,8 @@
 """The visibility index: which promoted blocks may be lent, to whom, and from which copies."""
 
 from collections import OrderedDict
-from collections.abc import Iterable, Sequence
-from itertools import islice
+from collections.abc import Iterable
+from itertools import count, islice, repeat
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -12,7 +12,7 @@ from serving_hooks.wire import Grant
 Entry = tuple[Grant, int]
 """A grant, and the block's position in it."""
 
-_GONE = b""
+GONE = b""
 """Replaces a digest in its grant once the entry is gone, so that a reader can trust the grant."""
 _MAX_BORROWERS = 50_000
 _MAX_LOANS_PER_BORROWER = 4
@@ -35,11 +35,13 @@ class VisibilityIndex:
         entries = self.entries
         for sent in grants:
             grant = Grant(sent.digests.copy(), sent.copies, sent.barred)
-            for position, digest in enumerate(sent.digests):
-                self._pop(digest)
-                entries[digest] = (grant, position)
-            for digest in list(islice(entries, max(0, len(entries) - self._max_blocks))):
-                self._pop(digest)
+            if not entries.keys().isdisjoint(sent.digests):
+                for digest in sent.digests:
+                    self._pop(digest)
+            entries.update(zip(sent.digests, zip(repeat(grant), count()), strict=False))
+            for _ in range(len(entries) - self._max_blocks):
+                oldest, position = entries.popitem(last=False)[1]
+                oldest.digests[position] = GONE
 
     def remove(self, digests: Iterable[Digest]) -> None:
         for digest in digests:
@@ -63,10 +65,10 @@ class VisibilityIndex:
             self.seeded.move_to_end(digest)
         _trim(self.seeded, self._max_blocks)
 
-    def note_loan(self, borrower: Key, digests: Sequence[Digest]) -> None:
-        """`borrower` is the scope's own key for its first block."""
-        if (loan := self._loans_by_end.get(digests[-1])) is None or digests[0] not in loan:
-            loan = self._loans_by_end[digests[-1]] = frozenset(digests)
+    def note_loan(self, borrower: Key, last: Digest, digests: Iterable[Digest]) -> None:
+        """`borrower` is the scope's own key for its first block, where `digests` start too."""
+        if (loan := self._loans_by_end.get(last)) is None:
+            loan = self._loans_by_end[last] = frozenset(digests)
         others = (other for other in self._loans.pop(borrower, ()) if other is not loan)
         self._loans[borrower] = [loan, *islice(others, _MAX_LOANS_PER_BORROWER - 1)]
         _trim(self._loans, _MAX_BORROWERS)
@@ -80,7 +82,7 @@ class VisibilityIndex:
     def _pop(self, digest: Digest) -> Entry | None:
         if entry := self.entries.pop(digest, None):
             grant, position = entry
-            grant.digests[position] = _GONE
+            grant.digests[position] = GONE
         return entry
 
 

@@ -44,11 +44,13 @@ class Lookup:
 
 
 class Offer(NamedTuple):
-    """A block that a scope may borrow."""
+    """Consecutive blocks that a scope may borrow."""
 
-    digest: Digest
-    copies: list[tuple[Key, str]]
-    """Each copy's key and creator. The engine may have evicted any of them."""
+    start: int
+    digests: list[Digest]
+    copies: list[tuple[Sequence[Key], str]]
+    """Each copy's keys and creator. The engine may have evicted any block, and a key is empty
+    where the copy never had one."""
 
 
 @dataclass(frozen=True, slots=True)

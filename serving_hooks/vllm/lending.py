@@ -5,16 +5,20 @@ lookup, that call tries the request's own hash and then each copy on offer. The 
 salted hashes and stores under those alone, and vLLM counts references to a lent block as to any.
 """
 
-from collections.abc import Callable, Sequence
+from bisect import bisect_right
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from itertools import chain, compress, count
+from operator import attrgetter
+from typing import Any, cast
 from weakref import WeakKeyDictionary
 
+from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
 from vllm.v1.request import Request, RequestStatus
 
-from serving_hooks.blocks import Key
+from serving_hooks.blocks import Digest, Key
 from serving_hooks.borrower import Borrower, RequestState
-from serving_hooks.hook import Lookup, Offer
+from serving_hooks.hook import Hook, Lookup, Offer, Prompt
 from serving_hooks.scope import SEED_ACCOUNT
 from serving_hooks.vllm.requests import describe
 from serving_hooks.wire import Mode
@@ -33,6 +37,8 @@ class Lending:
         self._unit = borrower.hook.model.block_size
         groups = manager.coordinator.single_type_managers
         self._units_per_block = [max(group.block_size // self._unit, 1) for group in groups]
+        dense = [n for n, group in enumerate(groups) if isinstance(group, FullAttentionManager)]
+        self._dense_group = dense[:1] if set(self._units_per_block) == {1} else []
         # Weak, so that no way for a request to end can leave its prompt here.
         self._states: WeakKeyDictionary[Request, RequestState] = WeakKeyDictionary()
         self._looked_up: dict[Request, int] = {}
@@ -73,54 +79,74 @@ class Lending:
         hook = self._borrower.hook
         if not (offers := list(hook.offers(state.prompt))):
             return None
-        hit, lenders = self._find_among(offers, request.block_hashes, find)
+        choice = _Choice(hook, state.prompt, offers, self._pool, self._units_per_block)
+        if self._dense_group:
+            choice.prefer_whole_copies(self._dense_group)
+        self._pool.get_cached_block = choice.get_cached_block
+        try:
+            hit = find()
+        finally:
+            del self._pool.get_cached_block
         if hook.mode is Mode.SHADOW:
             state.lookup = Lookup(num_shadow_blocks=hit[1] // self._unit)
             return None
-        state.lookup = Lookup(borrowed=self._borrowed(hit, offers, lenders))
+        state.lookup = Lookup(borrowed=choice.borrowed(hit[1] // self._unit))
         return hit
 
-    def _find_among(
-        self, offers: Sequence[Offer], own_keys: Sequence[Key], find: Callable[[], Hit]
-    ) -> tuple[Hit, dict[int, str]]:
-        """The hit, and the lender of each block that was found among the offers, by its id."""
-        get_stored = self._pool.get_cached_block
-        positions = dict(zip(own_keys, range(len(offers)), strict=False))
-        lenders: dict[int, str] = {}
 
-        def get_own_or_lent(key: Key, group_ids: list[int]) -> Any:
-            if (blocks := get_stored(key, group_ids)) or (position := positions.get(key)) is None:
-                return blocks
-            # The rest of a part-filled block is its writer's own text, unless that is a seed.
-            is_whole = (position + 1) % self._units_per_block[group_ids[0]] == 0
-            for lent_key, creator in offers[position].copies:
-                if (is_whole or creator == SEED_ACCOUNT) and (
-                    blocks := get_stored(lent_key, group_ids)
-                ):
-                    lenders[blocks[0].block_id] = creator
-                    return blocks
-            return None
+class _Choice:
+    """Which copy of each block one lookup reads."""
 
-        self._pool.get_cached_block = get_own_or_lent
-        try:
-            return find(), lenders
-        finally:
-            del self._pool.get_cached_block
+    def __init__(
+        self, hook: Hook, prompt: Prompt, offers: list[Offer], pool: Any, units_per_block: list[int]
+    ) -> None:
+        self._hook, self._prompt, self._offers = hook, prompt, offers
+        self._get_stored = pool.get_cached_block
+        self._units_per_block = units_per_block
+        num_offered = offers[-1].start + len(offers[-1].digests)
+        self._positions = dict(zip(prompt.keys, range(num_offered), strict=False))
+        self._preferred: dict[Key, Key] = {}
+        self._creators: list[str | None] = [None] * num_offered
+        """Empty for the request's own block, and None where that is not known."""
 
-    def _borrowed(
-        self, hit: Hit, offers: Sequence[Offer], lenders: dict[int, str]
-    ) -> list[tuple[int, bytes, str]]:
-        """A lent window or state also stands for the blocks before it that its layers skip."""
-        creators: dict[int, str] = {}
-        limit = min(hit[1] // self._unit, len(offers))
-        for blocks, units in zip(hit[0].blocks, self._units_per_block, strict=True):
-            start = 0
-            for number, block in enumerate(blocks, 1):
-                if start >= limit:
+    def prefer_whole_copies(self, group_ids: list[int]) -> None:
+        """For speed alone: a copy that has an offer's first block is tried first for all of it."""
+        for start, digests, copies in self._offers:
+            end = start + len(digests)
+            own = self._prompt.keys[start:end]
+            for keys, creator in ((own, ""), *copies):
+                if self._get_stored(keys[0], group_ids):
+                    if creator:
+                        self._preferred.update(zip(own, keys, strict=True))
+                    self._creators[start:end] = [creator] * len(digests)
                     break
-                if not block.is_null:
-                    end = min(number * units, limit)
-                    if (creator := lenders.get(block.block_id)) is not None:
-                        creators |= dict.fromkeys(range(start, end), creator)
-                    start = end
-        return [(place, offers[place].digest, creators[place]) for place in sorted(creators)]
+
+    def get_cached_block(self, key: Key, group_ids: list[int]) -> Any:
+        blocks = self._get_stored(self._preferred.get(key, key), group_ids)
+        return blocks or self._try_each_copy(key, group_ids)
+
+    def borrowed(self, num_hit: int) -> list[tuple[int, Digest, str]]:
+        creators = self._creators[:num_hit]
+        if None in creators:
+            # A window, a state or a long block also stands for the positions just before it.
+            for position in reversed(range(len(creators) - 1)):
+                if creators[position] is None:
+                    creators[position] = creators[position + 1]
+        digests = chain.from_iterable(offer.digests for offer in self._offers)
+        return list(compress(zip(count(), digests, cast(list[str], creators)), creators))
+
+    def _try_each_copy(self, key: Key, group_ids: list[int]) -> Any:
+        if (position := self._positions.get(key)) is None:
+            return None
+        if key in self._preferred and (blocks := self._get_stored(key, group_ids)):
+            return blocks
+        # The rest of a part-filled block is its writer's own text, unless that is a seed.
+        is_whole = (position + 1) % self._units_per_block[group_ids[0]] == 0
+        offer = self._offers[bisect_right(self._offers, position, key=attrgetter("start")) - 1]
+        for lent_key, creator in self._hook.copies_at(self._prompt, offer, position):
+            if (is_whole or creator == SEED_ACCOUNT) and (
+                blocks := self._get_stored(lent_key, group_ids)
+            ):
+                self._creators[position] = creator
+                return blocks
+        return None

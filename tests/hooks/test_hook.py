@@ -58,6 +58,25 @@ def test_an_entry_that_the_index_dropped_is_not_lent_from_its_grant():
     assert hook.hello().counters["indexed_blocks"] == 6
 
 
+@pytest.mark.parametrize("place", range(12))
+def test_a_prompt_that_leaves_a_grant_borrows_up_to_there(place):
+    hook, _ = promoted()
+    prompt = prompt_of("c")
+    prompt.token_ids = [*TOKENS[:place], 99, *TOKENS[place + 1 :]]
+    assert hook.look_up(prompt, keys_of("a").__contains__).keys == keys_of("a")[: place // 2]
+
+
+def test_a_scope_with_a_head_of_its_own_keeps_the_rest_through_a_lapse():
+    hook, detector = promoted()
+    is_resident = {*keys_of("a"), b"c0"}.__contains__
+    hook.record(prompt_of("c"), before := hook.look_up(prompt_of("c"), is_resident), 6)
+    detector.renew(0)
+    hook.step()
+    assert hook.look_up(prompt_of("c"), is_resident).keys == before.keys
+    assert len(before.keys) == 6
+    assert hook.look_up(prompt_of("d"), is_resident).keys == []
+
+
 def test_a_demotion_that_a_fault_cut_off_is_not_lost():
     hook, detector = promoted()
     detector.grant([["a digest that cannot be hashed"]], {"b": [b"b0"]})

@@ -21,7 +21,7 @@ def test_a_fault_is_counted_and_the_request_served(engine, monkeypatch, caplog, 
 
 def test_a_fault_after_lent_blocks_were_found_falls_back_to_the_requests_own(engine, monkeypatch):
     engine.share_head()
-    monkeypatch.setattr("serving_hooks.vllm.lending.Lending._borrowed", _fail)
+    monkeypatch.setattr("serving_hooks.vllm.lending._Choice.borrowed", _fail)
     assert engine.ask("a") == 0
     assert (engine.hook.counters["hook_faults"], engine.hook.counters["borrowed_tokens"]) == (1, 0)
 

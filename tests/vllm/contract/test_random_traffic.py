@@ -69,7 +69,7 @@ class Traffic:
             self.promoted[prefix] = (digest, request.block_hashes[position])
             self.lenders[prefix].add(request.cache_salt)
         self.is_leased = True
-        if digests and not request.lora_request and self.random.random() < 0.1:
+        if digests and not request.lora_request and self.random.random() < 0.2:
             self.engine.order_seed(prefix[1])
 
     def demote(self):
