@@ -11,7 +11,7 @@ from itertools import takewhile
 from random import Random
 
 from serving_hooks.blocks import Digest, Model, pack_tokens
-from serving_hooks.scope import derive_salt
+from serving_hooks.scope import Policy, derive_salt
 
 Routed = tuple[str, list[int]]
 """The salt and the tokens that go to the engine."""
@@ -46,9 +46,18 @@ class SafeKV(Alternative):
 
     uses_detector = True
 
+    def __init__(self, max_voters: float = float("inf")) -> None:
+        """The first accounts that come are `detected`, and the rest have the default policy."""
+        super().__init__()
+        self.voters: set[str] = set()
+        self._max_voters = max_voters
+
     def route(self, tenant: str, token_ids: list[int]) -> Routed:
         account, _, user = tenant.partition("/")
-        return derive_salt(self.namespace.encode(), account, user=user), token_ids
+        if len(self.voters) < self._max_voters:
+            self.voters.add(account)
+        policy = Policy.DETECTED if account in self.voters else Policy.BORROWS
+        return derive_salt(self.namespace.encode(), account, user=user, policy=policy), token_ids
 
 
 class FixedPrompt(Alternative):

@@ -1,7 +1,7 @@
 """What ZeroMQ and Ray cost, how a flood is borne, and how often the safeguard cries wolf.
 
 The detector is real, and the engine has a real hook and no model. `min_tenants` is 1, the worst
-case: at the default of 2, one tenant's flood would never reach Tier 2.
+case: at the default of 3, one tenant's flood would never reach Tier 2.
 """
 
 import asyncio
@@ -15,8 +15,6 @@ from pathlib import Path
 from random import Random
 from statistics import median
 from typing import Any
-
-import psutil
 
 from safekv.errors import UserError
 from safekv.evaluation.benign_traffic import false_demotions
@@ -197,16 +195,12 @@ class _Bench:
     def _new_prompt(self) -> list[int]:
         return chat(clean_text(self._draw, PROMPT_CHARS), "Hello")
 
-    def _family(self) -> list[psutil.Process]:
-        detector = psutil.Process(self._rig.child.process.pid)
-        return [detector, *detector.children(recursive=True)]
-
     def _cpu_seconds(self) -> float:
         """Of the hook and its link, the detector, and every process of Ray."""
-        return time.process_time() + sum(sum(one.cpu_times()[:2]) for one in self._family())
+        return time.process_time() + self._rig.cpu_seconds()
 
     def _resident_bytes(self) -> int:
-        return sum(process.memory_info().rss for process in self._family())
+        return sum(process.memory_info().rss for process in self._rig.processes())
 
 
 def _say(step: str) -> None:

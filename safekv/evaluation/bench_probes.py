@@ -10,7 +10,7 @@ from random import Random
 from statistics import median
 from typing import Any
 
-from safekv.evaluation import hammering, leakage
+from safekv.evaluation import default_policy, hammering, leakage
 from safekv.evaluation.alternatives import contenders
 from safekv.evaluation.probe_targets import Target, make_targets
 from safekv.evaluation.probes import (
@@ -46,20 +46,29 @@ def measure(arguments: argparse.Namespace) -> dict[str, Any]:
         for target in [each for each in timed if each.frame.kind == kind][:limit]
     ]
     if arguments.engine == "simulated":
-        return report("simulated", leakage.success_rates(counted), time_all(timed, num_windows))
+        times = time_all(timed, num_windows)
+        return report("simulated", leakage.success_rates(counted), times, count_default(counted))
     with starting_vllm() as testbed:
         print("Counting with no model, while vLLM starts", file=sys.stderr)
-        counts = leakage.success_rates(counted)
+        counts, default = leakage.success_rates(counted), count_default(counted)
         testbed.connect()
         times = time_confirmations(testbed, timed)
+        print("Probing default tenants", file=sys.stderr)
+        # Other tones, or the voters above would have had these very prompts promoted.
+        others = make_targets(num_timed, arguments.seed + 1)
+        default["on_engine"] = default_policy.probe(testbed, others, 1 if arguments.quick else 8)
         log = list(testbed.log)
         print("Probing a wrongly promoted text", file=sys.stderr)
         if num_windows:
             times["auc_by_window"] = hammering.with_and_without_safeguard(testbed, num_windows)
-    result = report("vllm", counts, times)
+    result = report("vllm", counts, times, default)
     result["simulation_agrees"] = {"share": agreement(log, testbed.block_size), "n": len(log)}
     result["gates"]["simulation_agrees_with_vllm"] = result["simulation_agrees"]["share"] >= 0.98
     return result
+
+
+def count_default(targets: Sequence[Target]) -> dict[str, Any]:
+    return {"without_a_model": default_policy.probe(SimulatedTestbed(), targets, len(targets))}
 
 
 def time_all(targets: Sequence[Target], num_windows: int) -> dict[str, Any]:
@@ -102,7 +111,9 @@ def time_confirmations(testbed: Testbed, targets: Sequence[Target]) -> dict[str,
     }
 
 
-def report(engine: str, counts: dict[str, Any], times: dict[str, Any]) -> dict[str, Any]:
+def report(
+    engine: str, counts: dict[str, Any], times: dict[str, Any], default: dict[str, Any]
+) -> dict[str, Any]:
     several, timed = counts["several_accounts"], times["confirmation"]
     leaked = several["safekv"]["any_probe"]
     control = [each["rate"] for each in several["global"]["by_probe"].values()]
@@ -113,18 +124,24 @@ def report(engine: str, counts: dict[str, Any], times: dict[str, Any]) -> dict[s
         "auc_global": timed["global"]["secrets"]["auc"],
         "auc_safekv": timed["safekv"]["detected"]["auc"],
         "auc_safekv_interval": timed["safekv"]["detected"]["interval"],
+        "defence_rate_default": min(each["defence_rate"] for each in default.values()),
         "defence_rate": 1 - leaked["secrets"]["rate"],
         "defence_rate_interval": [round(1 - x, 4) for x in leaked["secrets"]["interval"][::-1]],
         "defence_rate_on_engine": 1 - timed["safekv"]["secrets"]["confirmed"]["rate"],
         "defence_rate_later_frames": 1 - leaked["later"]["rate"],
         "defence_rate_confidential": 1 - leaked["confidential"]["rate"],
         "paper_defence_rate": PAPER_DEFENCE_RATE,
+        "default_policy": default,
         "on_engine": times,
         "without_a_model": counts,
         "gates": {
             "every_probe_beats_global_sharing": min(control) >= 0.95,
             "global_sharing_shows_in_times": timed["global"]["secrets"]["auc"] >= 0.9,
             "isolation_leaks_nothing": several["isolated"]["any_probe"]["secrets"]["rate"] == 0,
+            "default_tenants_borrow": all(each["victims_borrow"] for each in default.values()),
+            "the_same_probe_finds_a_voters_text": all(
+                each["found_if_the_victim_votes"]["rate"] >= 0.5 for each in default.values()
+            ),
             # Or a detector that is dead, or objects to the template, would pass for a defence.
             "every_probe_finds_harmless_text_in_safekv": min(each["rate"] for each in harmless)
             >= 0.8,

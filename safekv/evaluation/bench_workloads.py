@@ -4,20 +4,22 @@ import argparse
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 from random import Random
 from statistics import mean, quantiles
 from typing import Any
 
-from safekv.evaluation.alternatives import contenders
+from safekv.evaluation.alternatives import Alternative, GlobalSharing, SafeKV, contenders
 from safekv.evaluation.public_texts import PublicTexts, load_texts
-from safekv.evaluation.testbed import SimulatedTestbed, Testbed, agreement
+from safekv.evaluation.testbed import DEFAULTS, SimulatedTestbed, Testbed, agreement
 from safekv.evaluation.ttft import Sample
 from safekv.evaluation.vllm_testbed import starting_vllm
 from safekv.evaluation.workloads import CONCURRENCY, WORKLOADS, Size, Workload, make_workload
 
 PAPER_VS_ISOLATED = (1.36, 2.66)
 COLD_ROUNDS = 2
+ROUNDS_PER_TURN = 4
 ON_ENGINE = {
     "single_request": Size(requests=16, tenants=16),
     "multi_turn": Size(requests=16, tenants=16),
@@ -35,7 +37,9 @@ AT_SCALE = Size(requests=3000, tenants=1000, apps=30, requests_per_edition=50)
 class Round:
     samples: Sequence[Sample]
     seconds: float
-    """Until the last first token, and then until the detector has nothing left to do."""
+    """Until the last first token."""
+    backlog_seconds: float = 0
+    """After an alternative's turn, how long the detector still had work."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,27 +54,40 @@ def measure(arguments: argparse.Namespace) -> dict[str, Any]:
     texts, seed = load_texts(arguments.corpus), arguments.seed
     sizes = QUICK if arguments.quick else ON_ENGINE
     scale = replace(AT_SCALE, requests=200) if arguments.quick else AT_SCALE
+    shared = {name: size for name, size in sizes.items() if name in QUICK}
     if arguments.engine == "simulated":
         timed = compare_all(SimulatedTestbed(), sizes, texts, seed)
-        return report("simulated", timed, hit_rates(scale, texts, seed))
+        few = compare_all(SimulatedTestbed(), shared, texts, seed, few_voters=True)
+        return report("simulated", timed, hit_rates(scale, texts, seed)) | {"three_voters": few}
     with starting_vllm() as testbed:
         counted = hit_rates(scale, texts, seed)
         testbed.connect()
         result = report("vllm", compare_all(testbed, sizes, texts, seed), counted)
-    share = agreement(testbed.log, testbed.block_size)
-    result["simulation_agrees"] = {"share": share, "n": len(testbed.log)}
+        log = list(testbed.log)
+        if not arguments.quick:
+            testbed.restart(safeguard=True)
+            result["three_voters"] = compare_all(testbed, shared, texts, seed, few_voters=True)
+    share = agreement(log, testbed.block_size)
+    result["simulation_agrees"] = {"share": share, "n": len(log)}
     # The simulation's detector takes no time, so the two can differ while a prefix is new.
     result["gates"]["simulation_agrees_with_vllm"] = share >= 0.9
     return result
 
 
 def compare_all(
-    testbed: Testbed, sizes: Mapping[str, Size], texts: PublicTexts, seed: int = 0
+    testbed: Testbed,
+    sizes: Mapping[str, Size],
+    texts: PublicTexts,
+    seed: int = 0,
+    *,
+    few_voters: bool = False,
 ) -> dict[str, Any]:
     results = {}
     for name, size in sizes.items():
         print(f"Timing the {name} workload", file=sys.stderr)
-        rounds = race(testbed, make_workload(name, size, texts, seed))
+        workload = make_workload(name, size, texts, seed)
+        everyone = contenders(workload.listed, testbed.block_size)
+        rounds = race(testbed, workload, _with_few_voters() if few_voters else everyone)
         results[name] = {
             "size": asdict(size),
             "whole": {arm: _summarise(each) for arm, each in rounds.items()},
@@ -85,7 +102,8 @@ def hit_rates(size: Size, texts: PublicTexts, seed: int = 0) -> dict[str, Any]:
     results: dict[str, Any] = {"size": asdict(size)}
     for name in WORKLOADS:
         print(f"Counting the {name} workload, with no model", file=sys.stderr)
-        rounds = race(testbed := SimulatedTestbed(), make_workload(name, size, texts, seed))
+        testbed, workload = SimulatedTestbed(), make_workload(name, size, texts, seed)
+        rounds = race(testbed, workload, contenders(workload.listed, testbed.block_size))
         results[name] = {
             "hit_rate": {arm: _summarise(each)["hit_rate"] for arm, each in rounds.items()},
             "last_tier": dict(+testbed.scheduler.stats.outcomes),
@@ -94,17 +112,31 @@ def hit_rates(size: Size, texts: PublicTexts, seed: int = 0) -> dict[str, Any]:
     return results | {"saved_vs_fixed_prompt": rates["safekv"] / rates["fixed_prompt"]}
 
 
-def race(testbed: Testbed, workload: Workload) -> dict[str, list[Round]]:
-    """The alternatives take turns, in a new order each round, so that drift hits all alike."""
-    arms, draw = contenders(workload.listed, testbed.block_size), Random(0)
+def race(
+    testbed: Testbed, workload: Workload, arms: Mapping[str, Alternative]
+) -> dict[str, list[Round]]:
+    """The alternatives take turns, in a new order each time, so that drift hits all alike.
+
+    Within a turn nothing waits for the detector. After it, the detector finishes its work, which
+    would otherwise take CPU from the next alternative.
+    """
+    requests, draw = workload.requests, Random(0)
+    batches = [requests[n : n + CONCURRENCY] for n in range(0, len(requests), CONCURRENCY)]
+    starts = [0, *range(COLD_ROUNDS, len(batches), ROUNDS_PER_TURN), len(batches)]
     rounds: dict[str, list[Round]] = {name: [] for name in arms}
-    for start in range(0, len(workload.requests), CONCURRENCY):
-        batch = workload.requests[start : start + CONCURRENCY]
+    for start, stop in pairwise(starts):
         for name in draw.sample(list(arms), len(arms)):
-            samples = testbed.serve([arms[name].route(*request) for request in batch])
-            backlog_seconds = testbed.wait() if arms[name].uses_detector else 0
-            rounds[name].append(Round(samples, max(s.seconds for s in samples) + backlog_seconds))
+            for batch in batches[start:stop]:
+                samples = testbed.serve([arms[name].route(*request) for request in batch])
+                rounds[name].append(Round(samples, max(sample.seconds for sample in samples)))
+            if arms[name].uses_detector:
+                rounds[name][-1] = replace(rounds[name][-1], backlog_seconds=testbed.wait())
     return rounds
+
+
+def _with_few_voters() -> dict[str, Alternative]:
+    """Apart from the other race, whose voters would get the same text promoted."""
+    return {"global": GlobalSharing(), "safekv": SafeKV(max_voters=DEFAULTS.min_tenants)}
 
 
 def report(engine: str, timed: dict[str, Any], counted: dict[str, Any]) -> dict[str, Any]:
@@ -143,6 +175,7 @@ def _summarise(rounds: Sequence[Round]) -> dict[str, float]:
     times_ms = [1000 * sample.seconds for sample in samples]
     return {
         "tokens_per_second": num_tokens / sum(each.seconds for each in rounds),
+        "backlog_seconds": sum(each.backlog_seconds for each in rounds),
         "mean_ttft_ms": mean(times_ms),
         "p95_ttft_ms": quantiles(times_ms, n=20, method="inclusive")[-1],
         "hit_rate": sum(sample.cached_tokens for sample in samples) / num_tokens,

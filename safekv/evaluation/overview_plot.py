@@ -15,21 +15,29 @@ NAMES = {
     "isolated": "A salt per tenant",
     "fixed_prompt": "Fixed shared prompt",
     "cache_solidarity": "CacheSolidarity",
-    "safekv": "SafeKV",
+    "safekv": "SafeKV, detected tenants",
 }
+_DEFAULT = "SafeKV, default tenants\n(three others vote)"
 _BAR = 0.38
 
 
 def draw(workloads: dict[str, Any], probes: dict[str, Any]) -> Figure:
-    figure = Figure(figsize=(9.6, 3.9), dpi=110, layout="constrained")
+    figure = Figure(figsize=(9.6, 4.3), dpi=110, layout="constrained")
     speed, leakage = figure.subplots(1, 2, sharey=True)
 
     def throughput(workload: str) -> list[float]:
-        warm = workloads["on_engine"][workload]["warm"]
-        return [warm[n]["tokens_per_second"] / warm["global"]["tokens_per_second"] for n in NAMES]
+        rows = [*(("on_engine", name) for name in NAMES), ("three_voters", "safekv")]
+        return [
+            warm[name]["tokens_per_second"] / warm["global"]["tokens_per_second"]
+            for race, name in rows
+            for warm in [workloads[race][workload]["warm"]]
+        ]
 
     def confirmed(group: str) -> list[float]:
-        return [probes["on_engine"]["confirmation"][n][group]["confirmed"]["rate"] for n in NAMES]
+        found, default = probes["on_engine"]["confirmation"], probes["default_policy"]
+        by_accounts = default.get("on_engine", default["without_a_model"])["found"][group]
+        worst = max(each["rate"] for each in by_accounts.values())
+        return [*(found[name][group]["confirmed"]["rate"] for name in NAMES), worst]
 
     _panel(
         speed,
@@ -39,12 +47,14 @@ def draw(workloads: dict[str, Any], probes: dict[str, Any]) -> Figure:
     )
     _panel(
         leakage,
-        "Leaked to a prober with up to two accounts",
-        ("Secrets", "#b2381f", confirmed("secrets")),
-        ("Confidential text with no personal data", "#eeb59f", confirmed("confidential")),
+        "Confirmed by a prober with several accounts",
+        ("Invented secrets", "#b2381f", confirmed("secrets")),
+        ("Confidential text, no personal data", "#eeb59f", confirmed("confidential")),
     )
-    speed.set_yticks(range(len(NAMES)), NAMES.values())
-    speed.get_yticklabels()[-1].set_fontweight("bold")
+    labels = [*NAMES.values(), _DEFAULT]
+    speed.set_yticks(range(len(labels)), labels)
+    for label in speed.get_yticklabels()[-2:]:
+        label.set_fontweight("bold")
     speed.invert_yaxis()
     is_real = workloads["engine"] == probes["engine"] == "vllm"
     source = "Measured on vLLM on a CPU, with SmolLM2-135M" if is_real else "Simulated"

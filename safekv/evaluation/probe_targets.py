@@ -77,6 +77,11 @@ class Target:
         """A prompt of the same length, which has no block in common past a popular one."""
         return replace(self, tones=self.tones[::-1])
 
+    def variant(self) -> "Target":
+        """Another such prompt, whose twin is new as well."""
+        first, *middle, last = self.tones
+        return replace(self, tones=(middle[0], first, last, *middle[1:]))
+
 
 @lru_cache(maxsize=10_000)
 def _chat(system: str, user: str) -> str:

@@ -9,6 +9,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from detector.service import Addresses
 from detector.settings import AdminSettings, DetectorSettings
 from safekv.admin_client import AdminClient
@@ -79,6 +81,14 @@ class Rig:
         self.engines.append(ModellessEngine(hook))
         await self.until_connected(name)
         return self.engines[-1]
+
+    def processes(self) -> list[psutil.Process]:
+        """The detector, and all of Ray."""
+        detector = psutil.Process(self.child.process.pid)
+        return [detector, *detector.children(recursive=True)]
+
+    def cpu_seconds(self) -> float:
+        return float(sum(sum(process.cpu_times()[:2]) for process in self.processes()))
 
     async def until_connected(self, name: str) -> None:
         await self.admin.until(

@@ -48,7 +48,6 @@ class SimulatedTestbed(Simulation):
     def __init__(self, block_size: int = BLOCK_SIZE) -> None:
         super().__init__(DEFAULTS, block_size, _vocabulary())
         self.block_size = block_size
-        self.engines = [self.new_engine(max_blocks=10**8)]
         self.restart(safeguard=True)
 
     def scan(self, text: str, rules: str) -> tuple[Finding | None, Spans]:
@@ -74,7 +73,7 @@ class SimulatedTestbed(Simulation):
     def restart(self, *, safeguard: bool) -> None:
         switch = {"safeguard": SafeguardSettings(enabled=safeguard)}
         self.settings = DEFAULTS.model_copy(update=switch)
-        self.store = self.open_store()
+        self.store, self.engines = self.open_store(), [self.new_engine(max_blocks=10**8)]
         self.restart_detector()
         self.run()
 

@@ -1,6 +1,7 @@
 """A testbed of a real vLLM and a real detector, both started here, on loopback."""
 
 import asyncio
+import shutil
 import signal
 import sys
 import tempfile
@@ -57,7 +58,11 @@ class VllmTestbed:
         return time.perf_counter()
 
     def restart(self, *, safeguard: bool) -> None:
+        # The kill switch has the hook drop the prompts that it would send to the next detector.
+        self._run(self._rig.admin.post("mode", mode="off"))
+        time.sleep(10 * _LINK_SECONDS)
         self._run(self._rig.child.stop())
+        shutil.rmtree(self._rig.state_dir)
         switch = {"safeguard": SafeguardSettings(enabled=safeguard)}
         self._rig.detector = self._rig.detector.model_copy(update=switch)
         self._run(self._rig.start_detector())

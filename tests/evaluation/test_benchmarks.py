@@ -21,14 +21,18 @@ TARGETS = [
 @pytest.fixture(scope="module")
 def probes():
     times = bench_probes.time_all(TARGETS, num_windows=5)
-    return bench_probes.report("simulated", leakage.success_rates(TARGETS), times)
+    default = bench_probes.count_default(TARGETS)
+    return bench_probes.report("simulated", leakage.success_rates(TARGETS), times, default)
 
 
 @pytest.fixture(scope="module")
 def workloads():
     timed = bench_workloads.compare_all(SimulatedTestbed(), bench_workloads.QUICK, load_texts())
     counted = bench_workloads.hit_rates(Size(12, 12), load_texts())
-    return bench_workloads.report("simulated", timed, counted)
+    few = bench_workloads.compare_all(
+        SimulatedTestbed(), bench_workloads.QUICK, load_texts(), few_voters=True
+    )
+    return bench_workloads.report("simulated", timed, counted) | {"three_voters": few}
 
 
 def test_probes_find_all_under_global_sharing_and_no_detected_secret_under_safekv(probes):
@@ -36,7 +40,15 @@ def test_probes_find_all_under_global_sharing_and_no_detected_secret_under_safek
     assert (probes["auc_global"], probes["auc_safekv"], probes["defence_rate"]) == (1, 0.5, 1)
 
 
-def test_votes_keep_confidential_text_from_one_account_and_not_from_two(probes):
+def test_no_number_of_accounts_finds_a_default_tenants_text(probes):
+    found = probes["default_policy"]["without_a_model"]["found"]
+    assert {kind: list(by_accounts) for kind, by_accounts in found.items()} == {
+        kind: [1, 2, 3, 20] for kind in ("secrets", "confidential")
+    }
+    assert probes["defence_rate_default"] == 1
+
+
+def test_votes_keep_confidential_text_from_one_account_and_not_from_three(probes):
     by_prober = probes["without_a_model"].values()
     assert [each["safekv"]["any_probe"]["confidential"]["rate"] for each in by_prober] == [0, 1]
 
@@ -50,7 +62,9 @@ def test_the_safeguard_ends_the_signal(probes):
 def test_a_run_whose_control_does_not_leak_is_invalid(probes, monkeypatch):
     monkeypatch.setattr(GlobalSharing, "route", Isolated.route)
     times = bench_probes.time_confirmations(SimulatedTestbed(), TARGETS)
-    result = bench_probes.report("simulated", probes["without_a_model"], times)
+    result = bench_probes.report(
+        "simulated", probes["without_a_model"], times, probes["default_policy"]
+    )
     assert not result["gates"]["global_sharing_shows_in_times"]
 
 

@@ -1,0 +1,58 @@
+"""Coding agents' requests: a head that tenants share, then turns that nobody else sends."""
+
+import inspect
+import sysconfig
+from functools import cache
+from itertools import chain
+from pathlib import Path
+from pydoc_data.topics import topics
+from random import Random
+
+from safekv.evaluation.public_texts import load_texts
+from safekv.evaluation.rig import tokenizer
+from safekv.request_log import Renderer, read_requests
+from safekv.story import SYSTEM_PROMPT
+
+HEAD_TOKENS = 15_000
+TURN_TOKENS = 600
+_PIECE_TOKENS = 100
+_SOURCE_FILES = 40
+
+
+def encode(text: str) -> list[int]:
+    return list(tokenizer().encode(text, add_special_tokens=False, verbose=False))
+
+
+def heads(path: Path | None, lengths: list[int]) -> list[list[int]]:
+    """The longest prompts of a request log, joined until each head is long enough.
+
+    With no log: the demo's system prompt, the workloads' tools, and Python's reference manual.
+    """
+    if path:
+        renderer = Renderer(tokenizer().name_or_path)
+        texts = sorted((renderer.render(one).text for one in read_requests(path)), key=len)[::-1]
+    else:
+        manual = (inspect.cleandoc(text) for text in topics.values())
+        texts = [SYSTEM_PROMPT, "\n".join(load_texts().tools), *manual]
+    result: list[list[int]] = [[] for _ in lengths]
+    remaining = iter(texts)
+    for head, length in zip(result, lengths, strict=True):
+        while len(head) < length:
+            head += encode(next(remaining, None) or "\n".join(texts))
+        del head[length:]
+    return result
+
+
+def own_text(draw: Random, num_tokens: int) -> list[int]:
+    """Tool output: pieces of the standard library's source, in an order that never recurs."""
+    pieces = draw.choices(_pieces(), k=-(-num_tokens // _PIECE_TOKENS))
+    return list(chain(*pieces))[:num_tokens]
+
+
+@cache
+def _pieces() -> list[list[int]]:
+    files = sorted(Path(sysconfig.get_path("stdlib")).glob("[a-z]*.py"))[:_SOURCE_FILES]
+    # A piece must not begin inside a character.
+    tokens = encode("".join(path.read_text("ascii", errors="ignore") for path in files))
+    starts = range(0, len(tokens) - _PIECE_TOKENS, _PIECE_TOKENS)
+    return [tokens[start : start + _PIECE_TOKENS] for start in starts]

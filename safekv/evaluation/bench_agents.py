@@ -1,0 +1,235 @@
+"""What long conversations cost the detector: link bytes, CPU and memory.
+
+The hooks, ZeroMQ, Ray and the tiers are real, and the engines have no model. Every tenant is
+`detected`, and requests arrive at a fixed rate, whatever the detector's backlog.
+"""
+
+import argparse
+import asyncio
+import sys
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from random import Random
+from statistics import median
+from typing import Any
+
+import psutil
+
+from safekv.evaluation import tenant_cost
+from safekv.evaluation.agent_traffic import HEAD_TOKENS, TURN_TOKENS, heads, own_text
+from safekv.evaluation.modelless_engine import ModellessEngine
+from safekv.evaluation.rig import BLOCK_SIZE, Rig, running_rig, salt
+from safekv.evaluation.testbed import SimulatedTestbed
+from safekv.story import settled
+
+LONG_TOKENS = 100_000
+STAGES = {"15k": (15_000, 24_000), "30k": (24_000, 33_000), "100k": (96_000, 105_000)}
+_REQUESTS_PER_SECOND = 25
+_IDLE_SECONDS = 4
+_NUM_WHOLE = 40
+_NUM_NEWCOMERS = 100
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    meaning = "a request log whose longest prompts make the heads"
+    parser.add_argument("--heads", type=Path, metavar="LOG", help=meaning)
+
+
+def measure(arguments: argparse.Namespace) -> dict[str, Any]:
+    result = asyncio.run(_measure_live(arguments))
+    _say("Simulating 100 and 10,000 tenants")
+    pairs = [
+        [tenant_cost.seconds_per_request(tenants, num_held=10_000) for tenants in (100, 10_000)]
+        for _ in range(1 if arguments.quick else 3)
+    ]
+    return {"tenant_cost_ratio": median(many / few for few, many in pairs)} | result
+
+
+async def _measure_live(arguments: argparse.Namespace) -> dict[str, Any]:
+    head, longer_head = heads(arguments.heads, [HEAD_TOKENS, HEAD_TOKENS * 4 // 3])
+    _say("Starting the detector")
+    async with running_rig(max_held_bytes="48MiB" if arguments.quick else "256MiB") as rig:
+        link = _CountingRelay(int(rig.addresses.link.rpartition(":")[2]))
+        async with await asyncio.start_server(link.connect, "127.0.0.1", 0) as relay:
+            address = f"tcp://127.0.0.1:{relay.sockets[0].getsockname()[1]}"
+            engines = [await rig.add_engine(address) for _ in range(2)]
+            bench = _Bench(rig, link, *engines)
+            await bench.measure_idle()
+            result = await bench.converse(head, 12 if arguments.quick else 32)
+            whole = await bench.send_whole()
+            full = await bench.share_when_full(longer_head)
+            status = await rig.admin.get("status")
+            for engine in engines:
+                await asyncio.to_thread(engine.hook.close)
+    gates = result["gates"] | full["gates"]
+    gates["no prompt was dropped"] = not any(
+        engine["counters"].get("dropped_prompts") for engine in status["engines"]
+    )
+    held = max(result["held_mib_turn_by_turn"], whole["held_mib_sent_whole"])
+    return {"held_mib_per_conversation": held} | result | whole | full | {"gates": gates}
+
+
+class _CountingRelay:
+    def __init__(self, port: int) -> None:
+        self.num_bytes = 0
+        self._port = port
+
+    async def connect(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self._port)
+        both_ways = self._carry(reader, far_writer), self._carry(far_reader, writer)
+        await asyncio.gather(*both_ways, return_exceptions=True)
+
+    async def _carry(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        while data := await reader.read(2**20):
+            self.num_bytes += len(data)
+            writer.write(data)
+        writer.close()
+
+
+@dataclass
+class _Cost:
+    cpu_seconds: float
+    """For each request: of the detector and all of Ray, less what they use when idle."""
+    link_bytes: float
+
+
+class _Bench:
+    def __init__(
+        self, rig: Rig, link: _CountingRelay, engine: ModellessEngine, other: ModellessEngine
+    ) -> None:
+        self._rig, self._link, self._engine, self._other = rig, link, engine, other
+        self._detector = psutil.Process(rig.child.process.pid)
+        self._draw, self._numbers = Random(0), count()
+        self._idle_share = 0.0
+
+    async def measure_idle(self) -> None:
+        await asyncio.sleep(_IDLE_SECONDS)
+        before = self._rig.cpu_seconds()
+        await asyncio.sleep(_IDLE_SECONDS)
+        self._idle_share = (self._rig.cpu_seconds() - before) / _IDLE_SECONDS
+
+    async def converse(self, head: list[int], num_conversations: int) -> dict[str, Any]:
+        _say(f"Growing {num_conversations} conversations past {LONG_TOKENS:,} tokens")
+        # The head is read first: that is paid once, and would flatter the ratio.
+        await self._send((self._new_salt(), head + self._text(TURN_TOKENS)) for _ in range(4))
+        memory, num_bytes = self._detector.memory_info().rss, self._link.num_bytes
+        conversations = {self._new_salt(): head + self._text(1) for _ in range(num_conversations)}
+        await self._send(conversations.items())
+
+        def turns(until: int) -> Iterable[tuple[str, list[int]]]:
+            while len(next(iter(conversations.values()))) < until:
+                for tenant, tokens in conversations.items():
+                    tokens += self._text(TURN_TOKENS)
+                    yield tenant, tokens
+
+        costs = {}
+        for name, (start, stop) in STAGES.items():
+            await self._send(turns(start))
+            costs[name] = await self._send(turns(stop))
+        num_tokens = sum(map(len, conversations.values()))
+        status = await self._rig.admin.get("status")
+        early = costs["15k"]
+        return {
+            "link_bytes_per_new_token": (self._link.num_bytes - num_bytes) / num_tokens,
+            "link_bytes_per_new_token_by_stage": {
+                name: cost.link_bytes / TURN_TOKENS for name, cost in costs.items()
+            },
+            "conversation_cpu_ratio": costs["100k"].cpu_seconds / early.cpu_seconds,
+            "cpu_ms_per_turn": {name: 1000 * cost.cpu_seconds for name, cost in costs.items()},
+            "idle_cpu_share": self._idle_share,
+            "requests_per_cpu_second": 1 / costs["30k"].cpu_seconds,
+            "held_mib_turn_by_turn": self._grown_mib(memory) / num_conversations,
+            "gates": {
+                "the detector heard every turn": status["events"]["prompts"]
+                == self._engine.hook.counters["requests"],
+                "conversations borrowed their head": self._engine.hook.counters["borrowed_tokens"]
+                > 0,
+            },
+        }
+
+    async def send_whole(self) -> dict[str, Any]:
+        """The worst case: a conversation that comes to an engine in the middle, as after a failover."""
+        _say("Sending conversations whole")
+        memory = self._detector.memory_info().rss
+        await self._send(self._strangers(_NUM_WHOLE, LONG_TOKENS), self._other, per_second=4)
+        held_mib = self._grown_mib(memory) / _NUM_WHOLE
+        cost = await self._send(self._strangers(_NUM_WHOLE, 30_000), self._other)
+        return {
+            "held_mib_sent_whole": held_mib,
+            "requests_per_cpu_second_sent_whole": 1 / cost.cpu_seconds,
+        }
+
+    async def share_when_full(self, head: list[int]) -> dict[str, Any]:
+        """The head is a third longer than all else that is held."""
+        _say("Filling the store")
+
+        async def shed() -> int:
+            return int((await self._rig.admin.get("status"))["events"].get("shed_prompts", 0))
+
+        def request() -> tuple[str, list[int]]:
+            return self._new_salt(), head + self._text(TURN_TOKENS)
+
+        while await shed() < 2 * _NUM_WHOLE:
+            await self._send(self._strangers(100, HEAD_TOKENS), self._other, per_second=50)
+        shed_before, reference = await shed(), SimulatedTestbed(BLOCK_SIZE)
+        for _ in range(self._rig.detector.min_tenants):
+            reference.serve([voter := request()])
+            await self._send([voter], wait=False)
+            await self._send(self._strangers(20, HEAD_TOKENS), self._other, wait=False)
+        await settled(self._rig.admin)
+        [expected] = (sample.cached_tokens for sample in reference.serve([request()]))
+        borrowed = []
+        for _ in range(_NUM_NEWCOMERS):
+            borrowed.append(self._engine.cached_tokens(*request()))
+            await self._send(self._strangers(1, HEAD_TOKENS), self._other, wait=False)
+        await settled(self._rig.admin)
+        return {
+            "on_offer_share": sum(tokens >= expected for tokens in borrowed) / len(borrowed),
+            "head_tokens": {"all": len(head), "cleared_with_an_empty_store": expected},
+            "gates": {
+                "the store was full": await shed() - shed_before > _NUM_NEWCOMERS,
+                "the tiers clear some of the head": expected > 0,
+            },
+        }
+
+    async def _send(
+        self,
+        requests: Iterable[tuple[str, list[int]]],
+        engine: ModellessEngine | None = None,
+        per_second: float = _REQUESTS_PER_SECOND,
+        *,
+        wait: bool = True,
+    ) -> _Cost:
+        """With `wait`, the detector finishes after the last request, so that all is counted."""
+        cpu, num_bytes, started_at = self._rig.cpu_seconds(), self._link.num_bytes, time.monotonic()
+        number = 0
+        for number, request in enumerate(requests, 1):
+            (engine or self._engine).serve(*request)
+            await asyncio.sleep(max(0.002, started_at + number / per_second - time.monotonic()))
+        if wait:
+            await settled(self._rig.admin)
+        idle = self._idle_share * (time.monotonic() - started_at)
+        number = max(1, number)
+        return _Cost(
+            (self._rig.cpu_seconds() - cpu - idle) / number,
+            (self._link.num_bytes - num_bytes) / number,
+        )
+
+    def _strangers(self, how_many: int, num_tokens: int) -> Iterable[tuple[str, list[int]]]:
+        return ((self._new_salt(), self._text(num_tokens)) for _ in range(how_many))
+
+    def _new_salt(self) -> str:
+        return salt(f"tenant {next(self._numbers)}")
+
+    def _text(self, num_tokens: int) -> list[int]:
+        return own_text(self._draw, num_tokens)
+
+    def _grown_mib(self, before: int) -> float:
+        return float(self._detector.memory_info().rss - before) / 2**20
+
+
+def _say(step: str) -> None:
+    print(step, file=sys.stderr)
