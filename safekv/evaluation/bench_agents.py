@@ -151,7 +151,7 @@ class _Bench:
         }
 
     async def send_whole(self) -> dict[str, Any]:
-        """The worst case: a conversation that comes to an engine in the middle, as after a failover."""
+        """The worst case: an engine first sees a conversation late, as after a failover."""
         _say("Sending conversations whole")
         memory = self._detector.memory_info().rss
         await self._send(self._strangers(_NUM_WHOLE, LONG_TOKENS), self._other, per_second=4)
