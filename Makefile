@@ -4,7 +4,7 @@ TORCH ?= torch==2.13.0
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: weights demo test test-vllm test-sglang-cache test-sglang lint
+.PHONY: weights demo test test-vllm test-sglang-cache test-sglang reference lint
 .PHONY: test-request-types test-litellm test-quick-start
 
 demo: $(INSTALLED)
@@ -35,6 +35,9 @@ weights: $(INSTALLED)
 
 test-request-types test-litellm test-quick-start: $(INSTALLED)
 	tests/gateway/peers/run.sh $(@:test-%=%)
+
+reference: $(INSTALLED)
+	$(BIN)/python docs/make_reference.py >docs/reference.md
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

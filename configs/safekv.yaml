@@ -1,5 +1,5 @@
 # A starting point: `safekv up --config configs/safekv.yaml`. Every key may be left out, and the
-# values here are the defaults. docs/settings.md lists all keys.
+# values here are the defaults. docs/reference.md lists all keys.
 version: 1
 
 gateway:
@@ -14,7 +14,7 @@ engine:
 
 detector:
   mode: live
-  min_tenants: 2
+  min_tenants: 3
   lease_seconds: 10
   tier1:
     # Your own rule files, which are reloaded when they change:

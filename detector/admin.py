@@ -1,4 +1,4 @@
-"""The admin API: its tokens, and the routes that only read. docs/operations.md lists them all."""
+"""The admin API: its tokens, and the routes that only read. docs/api.md lists them all."""
 
 import hmac
 from functools import partial

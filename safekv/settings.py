@@ -1,4 +1,4 @@
-"""The one settings file. docs/settings.md lists its keys."""
+"""The one settings file. docs/reference.md lists its keys."""
 
 import os
 import re

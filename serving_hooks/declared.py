@@ -1,6 +1,7 @@
 """Prefixes that the operator lists as public. They are lent with no votes and no lease."""
 
 from collections.abc import Iterable, Sequence
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -50,11 +51,12 @@ class Declarations:
 
     @property
     def stamp(self) -> str:
+        """Changes with the file, and with the date, which some chat templates print."""
         try:
             stat = self._path.stat() if self._path else None
         except OSError:
-            return "missing"
-        return f"{stat.st_ino}-{stat.st_size}-{stat.st_mtime_ns}" if stat else ""
+            stat = None
+        return f"{date.today()} {stat and (stat.st_ino, stat.st_size, stat.st_mtime_ns)}"
 
     def answer(self, order: wire.Render) -> wire.Rendered:
         """If the file has gone wrong, what it last held stays."""

@@ -28,9 +28,11 @@ class HookSettings(msgspec.Struct, frozen=True, kw_only=True):
     trusted_network: str | None = None
     """The networks, such as `10.0.0.0/8,fd00::/8`, that KV events may reach besides loopback."""
     max_indexed_blocks: Annotated[int, Meta(ge=1)] = 200_000
+    """How many promoted blocks the engine remembers. The oldest go first."""
     max_queue_bytes: Annotated[int, Meta(ge=2**20)] = 32 * 2**20
-    """For each of the two queues between the engine and the link."""
+    """For each of three: orders, prompts to send, and sent prompts that may be asked for again."""
     heartbeat_seconds: Annotated[float, Meta(ge=0.05, le=60)] = 1.0
+    """How often the lease is renewed. Keep the lease at several times this."""
 
     def __post_init__(self) -> None:
         if self.detector:

@@ -1,7 +1,7 @@
 """The operator's file of public prefixes: system prompts, tools and templates.
 
 It is read inside engines, so it needs nothing but the standard library and msgspec.
-docs/governance.md describes the format.
+docs/operations.md describes the format.
 """
 
 import codecs

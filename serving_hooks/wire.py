@@ -72,7 +72,7 @@ class Hello(Report, frozen=True):
     needs_seeds: bool = False
     """A voter's copy may lack the window or state that a borrower needs at the boundary."""
     declared_stamp: Name = ""
-    """Changes when the engine's own file of declared prefixes does."""
+    """Changes when the engine's declared prefixes may have."""
 
 
 class Pieces(Report, frozen=True):

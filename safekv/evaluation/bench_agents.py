@@ -50,6 +50,7 @@ def measure(arguments: argparse.Namespace) -> dict[str, Any]:
 
 async def _measure_live(arguments: argparse.Namespace) -> dict[str, Any]:
     head, longer_head = heads(arguments.heads, [HEAD_TOKENS, HEAD_TOKENS * 4 // 3])
+    own_text(Random(0), 1)  # Its first call would hold up the relay.
     _say("Starting the detector")
     async with running_rig(max_held_bytes="48MiB" if arguments.quick else "256MiB") as rig:
         link = _CountingRelay(int(rig.addresses.link.rpartition(":")[2]))

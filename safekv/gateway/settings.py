@@ -101,6 +101,7 @@ class ProxySettings(Section):
 
 class Tenant(Section):
     name: Name
+    """As in the keys file, a token or the proxy's header."""
     key_hashes: tuple[Annotated[str, AfterValidator(_key_hash)], ...] = ()
     """The hash of each of its API keys."""
     group: Name | None = None

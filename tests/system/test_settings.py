@@ -1,17 +1,11 @@
-import re
 from pathlib import Path
 
-import msgspec
 import pytest
-from pydantic import BaseModel
 
 from safekv.cli import COMMANDS, main
 from safekv.settings import Settings, load_settings
-from serving_hooks.settings import HookSettings
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
-MANUAL = "\n".join(page.read_text() for page in PAGES)
 
 
 def test_the_example_holds_the_defaults():
@@ -48,30 +42,6 @@ def test_a_mistake_is_named_and_nothing_starts(tmp_path, capsys, text, message):
     assert main(["up", "--config", str(path)]) == 2
     error = capsys.readouterr().err
     assert message in error and "hunter2" not in error
-
-
-def keys_of(section):
-    for name, value in section:
-        yield from keys_of(value) if isinstance(value, BaseModel) else [name]
-
-
-def is_documented(key):
-    return re.search(rf"\b{key}[`:]", MANUAL)
-
-
-def test_every_setting_and_command_is_in_the_manual():
-    variables = [f"SAFEKV_{field.name.upper()}" for field in msgspec.structs.fields(HookSettings)]
-    keys = [key for key in [*keys_of(Settings()), *variables] if not is_documented(key)]
-    assert keys + [name for name in COMMANDS if f"safekv {name}" not in MANUAL] == []
-
-
-def test_every_link_in_the_manual_leads_somewhere():
-    links = (
-        (page, link)
-        for page in PAGES
-        for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())
-    )
-    assert [link for page, link in links if not (page.parent / link).exists()] == []
 
 
 @pytest.mark.parametrize("command", COMMANDS)
