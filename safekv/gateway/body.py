@@ -21,17 +21,17 @@ from safekv.gateway.signing import sign
 MAX_BRACKETS = 250_000
 """Bounds the time for which one body's lists and objects hold up every other request."""
 
+_CONTAINERS = (dict, list)
 _RESPONSE_ID = re.compile("resp_([0-9a-f]{24})([0-9a-f]{32})")
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 
 
 def parse(raw: bytes, max_depth: int) -> dict[str, Any]:
-    num_brackets = raw.count(b"[") + raw.count(b"{")
-    if num_brackets > MAX_BRACKETS:
+    if len(raw) > MAX_BRACKETS and raw.count(b"[") + raw.count(b"{") > MAX_BRACKETS:
         raise Refusal(413, f"The body has more than the limit of {MAX_BRACKETS:,} brackets.")
     try:
         body = _decode(raw.removeprefix(codecs.BOM_UTF8))
-        is_too_deep = num_brackets > max_depth and _is_deeper(body, max_depth)
+        is_too_deep = isinstance(body, _CONTAINERS) and _is_deeper(body, max_depth)
     except RecursionError:
         is_too_deep = True
     except (msgspec.DecodeError, json.JSONDecodeError) as error:
@@ -58,7 +58,8 @@ def confine(body: dict[str, Any], route: Route, salt: str) -> tuple[bytes, list[
             dropped.append(name)
     set_apart = media.mark_images if route.name == "messages" else media.assign_ids
     for name in ("messages", "input"):
-        set_apart(kept.get(name), salt)
+        if name in kept:
+            set_apart(kept[name], salt)
     if route.name == "responses":
         if (previous := kept.get("previous_response_id")) is not None:
             check_response_id(previous, salt)
@@ -87,15 +88,10 @@ def _decode(raw: bytes) -> object:
     return msgspec.json.decode(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
 
 
-def _is_deeper(value: object, max_depth: int) -> bool:
-    level = [value] if isinstance(value, dict | list) else []
-    for _ in range(max_depth):
-        level = [
-            child
-            for node in level
-            for child in (node.values() if isinstance(node, dict) else node)
-            if type(child) in (dict, list)
-        ]
-        if not level:
-            return False
-    return True
+def _is_deeper(value: dict[str, Any] | list[Any], max_depth: int) -> bool:
+    if not max_depth:
+        return True
+    for child in value.values() if isinstance(value, dict) else value:
+        if type(child) in _CONTAINERS and _is_deeper(child, max_depth - 1):
+            return True
+    return False

@@ -2,7 +2,6 @@
 
 import base64
 import secrets
-from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -69,13 +68,13 @@ def _is_link(value: object) -> bool:
     return not (isinstance(url, str) and url.startswith("data:"))
 
 
-def _parts(node: object) -> Iterator[dict[str, Any]]:
+def _parts(turns: object) -> list[dict[str, Any]]:
     """Only where parts can be: a `uuid` among a tool's arguments is the caller's own data."""
-    if isinstance(node, dict):
-        yield node
-        children = [node.get("content"), node.get("output")]
-    else:
-        children = node if isinstance(node, list) else []
-    for child in children:
-        if isinstance(child, (dict, list)):
-            yield from _parts(child)
+    parts, nodes = [], [turns]
+    for node in nodes:
+        if type(node) is dict:
+            parts.append(node)
+            nodes += node.get("content"), node.get("output")
+        elif type(node) is list:
+            nodes += node
+    return parts

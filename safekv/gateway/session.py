@@ -1,9 +1,9 @@
 """The key by which a router keeps a conversation on the replica that has its cache."""
 
+import hashlib
 from typing import Any
 
 from safekv.gateway.routes import Route
-from safekv.gateway.signing import sign
 
 SESSION_HEADER = "X-Session-ID"
 """A caller may name its conversation here. vllm-router reads the same header."""
@@ -13,7 +13,9 @@ _OPENING_LENGTH = 1024
 
 def session_headers(salt: str, conversation: str) -> dict[str, str]:
     """Keyed by the salt, so that no caller can name another's session or test for its text."""
-    key = sign(salt, "session", conversation)
+    # Every request needs one, and keyed BLAKE2 costs a third of an HMAC.
+    text, secret = conversation.encode(errors="surrogatepass"), salt[-64:].encode()
+    key = hashlib.blake2b(text, key=secret, digest_size=16).hexdigest()
     return {SESSION_HEADER: key, SGLANG_ROUTER_HEADER: key}
 
 

@@ -4,5 +4,4 @@ import hmac
 
 
 def sign(salt: str, purpose: str, text: str) -> str:
-    message = f"{purpose}:{text}".encode(errors="surrogatepass")
-    return hmac.digest(salt.encode(), message, "sha256")[:16].hex()
+    return hmac.digest(salt.encode(), f"{purpose}:{text}".encode(), "sha256")[:16].hex()

@@ -22,6 +22,9 @@ async def test_requests_are_counted_with_no_name_or_text_of_a_caller(start_gatew
         ("other", "404"): 1,
     }
     assert samples["request_seconds_count", "chat"] == 1
+    seconds = samples["request_seconds_sum", "chat"]
+    buckets = {key: value for key, value in samples.items() if key[0] == "request_seconds_bucket"}
+    assert buckets == {key: seconds <= float(key[1]) for key in buckets} != {}
     assert samples["open_requests",] == samples["held_bytes",] == samples["keys_stale",] == 0
     assert "clinic" not in text
     assert gateway.settings.pseudonym_of("clinic") not in text
