@@ -129,7 +129,7 @@ def test_the_manual_makes_every_secret_that_a_pod_needs():
     manual = (FOLDER.parents[2] / "docs/deployment.md").read_text()
     sources = [one.get("valueFrom", {}) for pod in PODS for one in container(pod)["env"]]
     needed = {source["secretKeyRef"]["key"] for source in sources if "secretKeyRef" in source}
-    assert set(re.search(r"for name in (.*)", manual)[1].split()) == needed
+    assert set(re.search(r"for name in (.*)\n +do ", manual)[1].split()) == needed
 
 
 @pytest.mark.parametrize(
