@@ -7,7 +7,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from detector import dashboard, metrics, status
+from detector import dashboard, explain, metrics, status
 from detector.controls import Controls, refusal
 from detector.parts import Parts
 from detector.store import StoreError
@@ -60,6 +60,7 @@ def create_app(parts: Parts, token: str) -> web.Application:
             web.get("/ready", ready),
             web.get("/metrics", scrape),
             *(web.get(f"/v1/{name}", report) for name in status.REPORTS),
+            web.post("/v1/explain", partial(explain.answer, parts)),
             *Controls(parts).routes(),
         ]
     )

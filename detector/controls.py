@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 import msgspec
@@ -16,10 +17,12 @@ from detector.status import describe_demotion
 from scheduler.demotions import Kind, Target
 from scheduler.settings import ModeName
 from serving_hooks.blocks import pack_tokens
+from serving_hooks.scope import Scope
 from serving_hooks.templates import MAX_FILE_BYTES, Template
 
 Body = TypeVar("Body", bound=Section)
 Name = Annotated[str, Field(min_length=1, max_length=256)]
+TokenIds = Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], Field(min_length=1)]
 
 
 class Scale(Section):
@@ -34,7 +37,7 @@ class Switch(Section):
 class Opening(Section):
     """Any prompt that has `token_ids` from its token number `start` on is demoted from there."""
 
-    token_ids: Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], Field(min_length=1)]
+    token_ids: TokenIds
     start: Annotated[int, Field(ge=0)] = 0
 
 
@@ -56,6 +59,12 @@ class Lift(Section):
     id: Name
 
 
+class Rename(Section):
+    prefix: Name
+    name: Annotated[str, Field(max_length=80)]
+    """Empty, to take the name away."""
+
+
 class Undeclare(Section):
     name: Name
 
@@ -72,6 +81,7 @@ class Controls:
             web.post("/v1/mode", self._switch),
             web.post("/v1/demote", self._demote),
             web.post("/v1/lift", self._lift),
+            web.post("/v1/name", self._rename),
             web.post("/v1/declare", self._declare),
             web.post("/v1/undeclare", self._undeclare),
         ]
@@ -113,6 +123,13 @@ class Controls:
         self._scheduler.lift([demotion_id])
         return self._done(describe_demotion(self._parts, demotion))
 
+    async def _rename(self, request: web.Request) -> web.Response:
+        rename = await read_body(request, Rename)
+        prefix_id, name = rename.prefix.strip().lower(), " ".join(rename.name.split())
+        if not self._scheduler.prefixes.rename(prefix_id, name):
+            raise refusal(web.HTTPNotFound, "no row of `safekv status --prefixes` has this id")
+        return self._done({"prefix": prefix_id, "name": name or None})
+
     async def _declare(self, request: web.Request) -> web.Response:
         body = await request.clone(client_max_size=MAX_FILE_BYTES).read()
         try:
@@ -151,10 +168,7 @@ class Controls:
             return "prefix", prefix_id, {target}
         if demote.tenant is None:
             return "all", "", prefixes.first_blocks()
-        try:
-            account = self._parts.tenants.scope_of(demote.tenant).account
-        except ValueError as error:
-            raise refusal(web.HTTPConflict, f"cannot look the tenant up: {error}") from None
+        account = scope_of(self._parts, demote.tenant).account
         targets = prefixes.first_blocks(account)
         is_known = targets or account in self._parts.tenants.names()
         if not (is_known or any(row["account"] == account for row in self._parts.store.usage())):
@@ -172,9 +186,20 @@ class Controls:
         return web.json_response(answer)
 
 
+def scope_of(parts: Parts, tenant: str) -> Scope:
+    try:
+        return parts.tenants.scope_of(tenant)
+    except ValueError as error:
+        raise refusal(web.HTTPConflict, f"cannot look the tenant up: {error}") from None
+
+
 async def read_body(request: web.Request, model: type[Body]) -> Body:
     try:
         return model.model_validate_json(await request.read())
+    except web.HTTPRequestEntityTooLarge:
+        limit = request.client_max_size
+        too_large = partial(web.HTTPRequestEntityTooLarge, limit, limit + 1)
+        raise refusal(too_large, f"the body may have {limit:,} bytes") from None
     except ValidationError as error:
         fault = error.errors()[0]
         problem = fault["msg"].removeprefix("Value error, ")

@@ -1,5 +1,6 @@
 """A running detector's parts, as the admin API and the status see them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
@@ -15,6 +16,9 @@ from tiers.rules.rule_set import RuleSet
 
 if TYPE_CHECKING:
     from detector.pipeline import Pipeline
+
+Tokenize = Callable[[str, str], list[int]]
+"""From a model's name and a request's text. It may block. Raises `ValueError` with the cause."""
 
 
 class TenantDirectory(Protocol):
@@ -41,3 +45,4 @@ class Parts:
     store: SqliteStore
     ray: RayWatch
     tenants: TenantDirectory
+    tokenize: Tokenize

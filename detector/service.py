@@ -20,7 +20,7 @@ from configs.yaml_file import FileError
 from detector.cluster import ray_session
 from detector.evidence import AuditLog
 from detector.ingress import Ingress
-from detector.parts import Parts, TenantDirectory
+from detector.parts import Parts, TenantDirectory, Tokenize
 from detector.reloader import Reloader
 from detector.settings import DetectorSettings
 from detector.store import SqliteStore, StoreError
@@ -54,6 +54,7 @@ async def run_detector(
     state_dir: Path,
     declared_file: Path | None,
     tenants: TenantDirectory,
+    tokenize: Tokenize,
     on_ready: Callable[[Addresses], None],
 ) -> None:
     """Needs a process of its own: it sets Ray's environment, and handles the signals."""
@@ -83,7 +84,9 @@ async def run_detector(
         setup = Setup(settings.for_workers(), secrets.token_bytes(32), state_dir)
         pipeline = Pipeline(settings, scheduler, setup, rules.content, ingress.send_orders)
         stack.push_async_callback(pipeline.close)
-        parts = Parts(settings, scheduler, pipeline, rules, declared, audit, store, ray, tenants)
+        parts = Parts(
+            settings, scheduler, pipeline, rules, declared, audit, store, ray, tenants, tokenize
+        )
         admin_url = await stack.enter_async_context(serving(create_app(parts, token), listener))
 
         async def announce() -> None:

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import msgspec
+
 from detector.parts import Parts
 from scheduler.demotions import Demotion
 from scheduler.engines import Engine
@@ -94,7 +96,7 @@ def status(parts: Parts) -> Report:
 
 
 def prefixes(parts: Parts) -> Report:
-    return {"prefixes": [vars(row) for row in parts.scheduler.prefixes.rows()]}
+    return {"prefixes": msgspec.to_builtins(parts.scheduler.prefixes.rows())}
 
 
 def demotions(parts: Parts) -> Report:

@@ -17,6 +17,7 @@ import psutil
 from detector.logs import configure_logging
 from detector.service import Addresses, ServiceError, run_detector
 from safekv.errors import UserError
+from safekv.request_tokens import tokenize
 from safekv.settings import Settings
 from safekv.tenant_directory import GatewayTenants
 
@@ -82,7 +83,7 @@ def serve_detector(settings: Settings, on_ready: Callable[[Addresses], None]) ->
     """In this process, until a signal ends it."""
     tenants = GatewayTenants(settings.gateway, settings.detector.min_tenants)
     service = run_detector(
-        settings.detector, settings.state_dir, settings.declared, tenants, on_ready
+        settings.detector, settings.state_dir, settings.declared, tenants, tokenize, on_ready
     )
     try:
         with suppress(asyncio.CancelledError):

@@ -4,26 +4,24 @@ import hmac
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from scheduler.declarations import Declared
 from scheduler.demotions import Target
+from scheduler.prefix_names import PrefixName, PrefixNames
+from scheduler.prefix_state import State, find_obstacle
 from scheduler.prefix_tree import Node
-from scheduler.request import Status
 from serving_hooks.blocks import BYTES_PER_TOKEN, Digest
 from serving_hooks.wire import Loan
 
 if TYPE_CHECKING:
     from scheduler.scheduler import Scheduler
 
-State = Literal["shared", "waiting", "reading", "stopped", "demoted"]
-_SAMPLE = 16
 _MAX_BORROWERS = 100_000
 _DECLARED_HEAD_TOKENS = 64
 
 
-@dataclass
+@dataclass(slots=True)
 class Row:
     prefix: str
     """Names its first block, so it stays the same however the prefix splits or grows."""
@@ -32,6 +30,7 @@ class Row:
     model: str
     state: State
     first_block: int
+    first_token: int
     blocks: int
     tokens: int
     shared_tokens: int
@@ -46,9 +45,16 @@ class Row:
     declared: bool = False
     stopped_by: str | None = None
     """A rule's id or a tier's label."""
+    stopped_by_tier: int | None = None
     lost_tokens: int = 0
     """What each borrower would gain without that stop."""
+    lost_savings: int = 0
+    """`lost_tokens` for each voter but the first. What other tenants send is not known."""
     demotion: str | None = None
+
+
+Source = list[Node] | Declared
+"""What a row is made from."""
 
 
 class PrefixList:
@@ -56,62 +62,65 @@ class PrefixList:
         self._scheduler = scheduler
         self._tree = scheduler.tree
         self._key = b"prefix " + key
+        self._names = PrefixNames(scheduler.store)
 
     def name_block(self, digest: Digest) -> str:
         """Keyed, so that whoever reads a log cannot test a guess at the text against it."""
         return hmac.digest(self._key, digest, "sha256")[:8].hex()
 
     def id_of(self, node: Node) -> str:
-        node.id = node.id or self.name_block(next(node.hash_blocks()))
+        node.id = node.id or next(self._ids([node]))
         return node.id
+
+    def row_of(self, node: Node) -> str | None:
+        """The id of the row that holds this node, if it is listed."""
+        if not _is_listed(node):
+            return None
+        while (above := node.parent) and above.parent and _goes_on(above, _branches(above)):
+            node = above
+        return self.id_of(node)
 
     def count_loan(self, loan: Loan, count: int) -> None:
         if declared := self._scheduler.declarations.by_digest.get(loan.digest):
-            declared.last_seen_at = self._scheduler.clock()
-            _credit(declared, loan.borrower, loan.num_blocks * count)
+            self._credit(declared, loan.borrower, loan.num_blocks * count)
             return
         node, left = self._tree.promoted.get(loan.digest), loan.num_blocks
         in_node = node.digests.index(loan.digest) + 1 if node else 0
         while node and node.parent and left > 0:
-            _credit(node, loan.borrower, min(left, in_node) * count)
+            self._credit(node, loan.borrower, min(left, in_node) * count)
             left, node = left - in_node, node.parent
             in_node = node.stop - node.start
 
     def rows(self) -> list[Row]:
         """Each row comes before its branches, and the most sent first."""
-        declared_until, ends, rows = Counter[Node](), {}, []
-        for declared in self._scheduler.declarations:
-            model = declared.model
-            lent = self._scheduler.declarations.less_demoted(model, declared.tokens)
-            for node, stop in self._tree.match(model, "", lent):
-                declared_until[node] = max(declared_until[node], stop)
-            last, stop = next(reversed(self._tree.match(model, "", declared.tokens)), (None, 0))
-            if last and _is_listed(last) and stop == model.num_blocks(declared.tokens):
-                ends[last] = declared
-            else:
-                rows.append(self._declared_row(declared, lent))
-        for nodes, parent in self._chains():
-            rows.append(row := self._row(nodes, parent, declared_until))
-            for declared in filter(None, map(ends.get, nodes)):
-                row.name, row.declared = declared.name, True
-                row.borrowers = len(nodes[0].borrowers | declared.borrowers)
-                row.saved_tokens += declared.num_lent_blocks * declared.model.block_size
+        rows = [row for row, _ in self._listing()]
+        for name, row in self._named(rows):
+            row.name = name.text
         return rows
+
+    def rename(self, prefix_id: str, text: str) -> bool:
+        """With no text, the name is taken away. Returns whether a row has this id."""
+        listing = list(self._listing())
+        if (source := next((s for row, s in listing if row.prefix == prefix_id), None)) is None:
+            return False
+        for name, row in self._named(row for row, _ in listing):
+            if row.prefix == prefix_id:
+                self._names.remove(name)
+        if text:
+            self._names.add(text, self._ids(source) if isinstance(source, list) else [prefix_id])
+        return True
 
     def target(self, prefix_id: str) -> Target | None:
         """For a row's id, or any id in the audit log that lies within a row: the whole row."""
-        for declared in self._scheduler.declarations:
-            if prefix_id in map(self.name_block, declared.model.digests("", declared.tokens)):
-                return Target(declared.tokens[: _DECLARED_HEAD_TOKENS * BYTES_PER_TOKEN])
         chains = [nodes for nodes, _ in self._chains()]
-        by_first_block = (nodes for nodes in chains if self.id_of(nodes[0]) == prefix_id)
-        by_any_block = (
-            nodes
-            for nodes in chains
-            for node in nodes
-            if prefix_id in map(self.name_block, node.digests or node.hash_blocks())
-        )
-        found = next(by_first_block, None) or next(by_any_block, None)
+        found = next((nodes for nodes in chains if self.id_of(nodes[0]) == prefix_id), None)
+        for declared in self._scheduler.declarations:
+            digests = list(declared.model.digests("", declared.tokens))
+            # A row that ends within a declared prefix, or begins there, is not that prefix.
+            is_other_row = found and (found[0].start or _forks_within(found[-1], len(digests)))
+            if not is_other_row and prefix_id in map(self.name_block, digests):
+                return Target(declared.tokens[: _DECLARED_HEAD_TOKENS * BYTES_PER_TOKEN])
+        found = found or next((nodes for nodes in chains if prefix_id in self._ids(nodes)), None)
         return Target.of(found[0]) if found else None
 
     def first_blocks(self, account: str | None = None) -> set[Target]:
@@ -126,87 +135,125 @@ class PrefixList:
             nodes += [node] if account in node.restored_voters or account in creators else []
         return {Target.of(node.path()[0]) for node in nodes}
 
+    def _listing(self) -> Iterator[tuple[Row, Source]]:
+        """A declared prefix that voters send too is one row with theirs."""
+        declared_until, by_row = Counter[Node](), dict[str, Declared]()
+        to_wall = self._scheduler.wall_clock() - self._scheduler.clock()
+        for declared in self._scheduler.declarations:
+            model = declared.model
+            lent = self._scheduler.declarations.less_demoted(model, declared.tokens)
+            for node, stop in self._tree.match(model, "", lent):
+                declared_until[node] = max(declared_until[node], stop)
+            last, stop = next(reversed(self._tree.match(model, "", declared.tokens)), (None, 0))
+            row_id = last and stop == model.num_blocks(declared.tokens) and self.row_of(last)
+            if row_id and row_id not in by_row:
+                by_row[row_id] = declared
+            else:
+                yield self._declared_row(declared, lent, to_wall), declared
+        for nodes, parent in self._chains():
+            row = self._row(nodes, parent, declared_until, to_wall)
+            if twin := by_row.get(row.prefix):
+                row.name, row.declared = twin.name, True
+                row.borrowers = len(twin.borrowers.union(*(node.borrowers for node in nodes)))
+                row.saved_tokens += twin.num_lent_blocks * twin.model.block_size
+                row.first_seen = min(row.first_seen, twin.first_seen_at + to_wall)
+                row.last_seen = max(row.last_seen, twin.last_seen_at + to_wall)
+            yield row, nodes
+
+    def _named(self, rows: Iterable[Row]) -> list[tuple[PrefixName, Row]]:
+        """If a named row has split, its longest part keeps the name."""
+        longest: dict[int, tuple[PrefixName, Row]] = {}
+        for row in rows:
+            name = self._names.by_block.get(row.prefix)
+            if name and (name.serial not in longest or row.tokens > longest[name.serial][1].tokens):
+                longest[name.serial] = name, row
+        return list(longest.values())
+
+    def _ids(self, nodes: list[Node]) -> Iterator[str]:
+        digests = (digest for node in nodes for digest in node.digests or node.hash_blocks())
+        return map(self.name_block, digests)
+
     def _chains(self) -> Iterator[tuple[list[Node], Node | None]]:
-        """A row goes on into a node's one listed child, if most of its senders do."""
+        """Each row's nodes, and the first node of the row from which it branches."""
         stack: list[tuple[Node, Node | None]] = [
             (node, None) for node in _listed(self._tree.first_nodes())
         ]
         while stack:
             first, parent = stack.pop()
-            nodes, children = [first], _listed(first.children.values())
-            while len(children) == 1 and 2 * len(children[0].senders) > len(nodes[-1].senders):
-                nodes += children
-                children = _listed(children[0].children.values())
+            nodes = [first]
+            while _goes_on(nodes[-1], branches := _branches(nodes[-1])):
+                nodes += branches
             yield nodes, parent
-            stack += ((child, first) for child in children)
+            stack += [(child, first) for child in branches]
 
-    def _row(self, nodes: list[Node], parent: Node | None, declared_until: Counter[Node]) -> Row:
+    def _row(
+        self, nodes: list[Node], parent: Node | None, declared_until: Counter[Node], to_wall: float
+    ) -> Row:
         first, size = nodes[0], nodes[0].model.block_size
-        ends = (node.stop if node.is_promoted else declared_until[node] for node in nodes)
-        shared_until = max(first.start, *ends)
+        shared_until, num_lent_blocks, last_seen_at = first.start, 0, 0.0
+        for node in nodes:
+            end = node.stop if node.is_promoted else declared_until.get(node, 0)
+            shared_until = max(shared_until, end)
+            num_lent_blocks += node.num_lent_blocks
+            last_seen_at = max(last_seen_at, node.last_seen_at)
         row = Row(
             prefix=self.id_of(first),
-            parent=self.id_of(parent) if parent else None,
+            parent=parent.id if parent else None,
             model=first.model.name,
             state="shared",
             first_block=first.start,
+            first_token=first.start * size,
             blocks=nodes[-1].stop - first.start,
             tokens=(nodes[-1].stop - first.start) * size,
             shared_tokens=(shared_until - first.start) * size,
             tenants=len(first.senders),
             votes=len(first.restored_voters.union(first.votes)),
-            borrowers=len(first.borrowers),
-            saved_tokens=sum(node.num_lent_blocks for node in nodes) * size,
-            first_seen=self._wall_time(first.first_seen_at),
-            last_seen=self._wall_time(first.last_seen_at),
+            borrowers=len(set[str]().union(*[node.borrowers for node in nodes])),
+            saved_tokens=num_lent_blocks * size,
+            first_seen=first.first_seen_at + to_wall,
+            last_seen=last_seen_at + to_wall,
         )
-        if unshared := next((node for node in nodes if node.stop > shared_until), None):
-            state = self._explain(row, unshared)
+        if row.shared_tokens < row.tokens:
+            unshared = next(node for node in nodes if node.stop > shared_until)
+            state, stop, row.demotion = find_obstacle(unshared, self._scheduler.demotions)
             row.state = "shared" if row.shared_tokens and state != "demoted" else state
-            row.lost_tokens = row.tokens - row.shared_tokens if row.stopped_by else 0
+            if stop:
+                row.stopped_by, row.stopped_by_tier = stop.reason, stop.tier
+                row.lost_tokens = row.tokens - row.shared_tokens
+                row.lost_savings = row.lost_tokens * (len(unshared.senders) - 1)
         return row
 
-    def _explain(self, row: Row, node: Node) -> State:
-        """Why this node is not shared."""
-        found = self._scheduler.demotions.find(node.model, node.prefix())
-        if found and found[0] < node.stop:
-            row.demotion = found[1].id
-            return "demoted"
-        if node.is_wanted:
-            return "reading"
-        senders = [node.senders.newest(one) for one in islice(reversed(node.senders), _SAMPLE)]
-        stops = (request.stop for request in senders)
-        if reasons := Counter(s.reason for s in stops if s and s.num_blocks < node.stop):
-            row.stopped_by = reasons.most_common(1)[0][0]
-            return "stopped"
-        return "waiting" if all(one.status is Status.IDLE for one in senders) else "reading"
-
-    def _declared_row(self, declared: Declared, lent: bytes) -> Row:
+    def _declared_row(self, declared: Declared, lent: bytes, to_wall: float) -> Row:
         model = declared.model
         found = self._scheduler.demotions.find(model, declared.tokens)
-        digests = list(model.digests("", declared.tokens)) or [declared.tokens]
+        num_blocks = model.num_blocks(declared.tokens)
+        last = next(model.digests("", declared.tokens, max(0, num_blocks - 1)), declared.tokens)
         return Row(
-            prefix=self.name_block(digests[-1]),
+            prefix=self.name_block(last),
             parent=None,
             model=model.name,
             state="demoted" if found else "shared",
             first_block=0,
-            blocks=model.num_blocks(declared.tokens),
-            tokens=model.num_blocks(declared.tokens) * model.block_size,
+            first_token=0,
+            blocks=num_blocks,
+            tokens=num_blocks * model.block_size,
             shared_tokens=model.num_blocks(lent) * model.block_size,
             tenants=0,
             votes=0,
             borrowers=len(declared.borrowers),
             saved_tokens=declared.num_lent_blocks * model.block_size,
-            first_seen=self._wall_time(declared.first_seen_at),
-            last_seen=self._wall_time(declared.last_seen_at),
+            first_seen=declared.first_seen_at + to_wall,
+            last_seen=declared.last_seen_at + to_wall,
             name=declared.name,
             declared=True,
             demotion=found[1].id if found else None,
         )
 
-    def _wall_time(self, time: float) -> float:
-        return self._scheduler.wall_clock() - (self._scheduler.clock() - time)
+    def _credit(self, lender: Node | Declared, borrower: str, num_blocks: int) -> None:
+        lender.num_lent_blocks += num_blocks
+        lender.last_seen_at = self._scheduler.clock()
+        if len(lender.borrowers) < _MAX_BORROWERS:
+            lender.borrowers.add(borrower)
 
 
 def _is_listed(node: Node) -> bool:
@@ -218,7 +265,14 @@ def _listed(nodes: Iterable[Node]) -> list[Node]:
     return sorted(filter(_is_listed, nodes), key=lambda node: len(node.senders))
 
 
-def _credit(lender: Node | Declared, borrower: str, num_blocks: int) -> None:
-    lender.num_lent_blocks += num_blocks
-    if len(lender.borrowers) < _MAX_BORROWERS:
-        lender.borrowers.add(borrower)
+def _branches(node: Node) -> list[Node]:
+    return _listed(node.children.values()) if node.children else []
+
+
+def _goes_on(node: Node, branches: list[Node]) -> bool:
+    """A row goes on into a node's one listed child, if most of its senders do."""
+    return len(branches) == 1 and 2 * len(branches[0].senders) > len(node.senders)
+
+
+def _forks_within(last: Node, num_blocks: int) -> bool:
+    return last.stop < num_blocks and bool(_branches(last))
