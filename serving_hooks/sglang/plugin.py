@@ -24,10 +24,10 @@ def create_cache(context: Any) -> Any:
     from serving_hooks.sglang import ranks, support
     from serving_hooks.sglang.cache import IsolatedCache, SharingCache
 
-    support.refuse_unless_isolating(context)
+    settings, worker = HookSettings.from_environment(), context.tp_worker
+    support.refuse_unless_isolating(context, settings.trusted_network)
     # SGLang reads this next, for a cache of media embeddings that all tenants would share.
     envs.SGLANG_VLM_CACHE_SIZE_MB.set(0)
-    settings, worker = HookSettings.from_environment(), context.tp_worker
     reason = support.why_isolated(context)
     hook = Hook.start(
         context.model_config.model_path,

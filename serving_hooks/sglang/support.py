@@ -5,7 +5,7 @@ from typing import Any
 from sglang.srt import runtime_context as settings
 from sglang.srt.disaggregation.kv_events import KVEventsConfig
 
-from serving_hooks.link_security import check_address
+from serving_hooks.kv_events import check_endpoint
 
 _PLAIN_ALLOCATORS = {"TokenToKVPoolAllocator", "PagedTokenToKVPoolAllocator"}
 _DRAFT_MODELS = {
@@ -22,8 +22,8 @@ _DRAFT_MODELS = {
 }
 
 
-def refuse_unless_isolating(context: Any) -> None:
-    if reason := _why_refused(context):
+def refuse_unless_isolating(context: Any, trusted_network: str | None) -> None:
+    if reason := _why_refused(context, trusted_network):
         raise ValueError(f"SafeKV refuses to start: {reason}")
 
 
@@ -53,7 +53,7 @@ def why_isolated(context: Any) -> str:
     return cause and f"SGLang cannot lend blocks with {cause}"
 
 
-def _why_refused(context: Any) -> str:
+def _why_refused(context: Any, trusted_network: str | None) -> str:
     drafter = settings.get_spec().speculative_algorithm
     if drafter and drafter.upper() not in _DRAFT_MODELS:
         return (
@@ -67,13 +67,9 @@ def _why_refused(context: Any) -> str:
         )
     for endpoint in _kv_event_endpoints():
         try:
-            check_address(endpoint, has_key=False)
-        except ValueError:
-            return (
-                f"KV events carry every tenant's tokens and salt in the clear, and {endpoint} "
-                "reaches beyond this machine. Give --kv-events-config an ipc:// or loopback "
-                "endpoint, or leave it out."
-            )
+            check_endpoint(endpoint, trusted_network)
+        except ValueError as error:
+            return str(error)
     if context.disable_radix_cache:
         return ""
     memory = settings.get_memory()

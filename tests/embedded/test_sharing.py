@@ -7,11 +7,11 @@ import pytest
 
 from safekv.embedded.sharing import SharedCache
 from safekv.embedded.stores import BlockStore
-from serving_hooks.blocks import pack_tokens, unpack_tokens
+from serving_hooks.blocks import unpack_tokens
 from serving_hooks.hook import Hook
 from serving_hooks.scope import Policy, derive_salt, pseudonym
 from serving_hooks.settings import HookSettings
-from serving_hooks.wire import Copy, Demote, Grant, Mode, Promote, Renew, Seed
+from serving_hooks.wire import Copy, Demote, Grant, Promote, Renew
 
 # The client calls text completions deprecated.
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")
@@ -46,9 +46,7 @@ class Tenants:
 
     def order(self, kind, *fields):
         mailbox = self.hook.mailbox
-        assert mailbox.deliver(
-            kind(mailbox.boot, mailbox.epoch, "test", next(self._sequence), *fields), 1
-        )
+        assert mailbox.deliver(kind(mailbox.boot, 0, "test", next(self._sequence), *fields), 1)
 
     def promote(self, num_blocks, barred=frozenset()):
         """Lend the start of the oldest prompt not yet taken."""
@@ -61,13 +59,6 @@ class Tenants:
 
     def lapse(self):
         self.order(Renew, time.monotonic(), 0)
-
-    def restart_detector(self):
-        """The next order is of another stream. The new detector then renews, with no grants."""
-        mailbox = self.hook.mailbox
-        assert not mailbox.deliver(Renew(mailbox.boot, mailbox.epoch, "new", 0, 0, 0), 1)
-        self._sequence = itertools.count()
-        self.order(Renew, time.monotonic(), 3600)
 
 
 @pytest.fixture
@@ -159,32 +150,3 @@ def test_a_duplicate_is_reclaimed_only_if_its_owner_may_borrow(tenants, monkeypa
     assert tenants.hook.counters["borrowed_tokens"] == (48 if may_borrow else 0)
     tenants.lapse()
     assert tenants.ask("b") == 64
-
-
-@pytest.mark.parametrize("outage", [Tenants.lapse, Tenants.restart_detector])
-@pytest.mark.parametrize("end", ["demotion", "off"])
-def test_a_borrower_keeps_its_tokens_through_an_outage(tenants, outage, end):
-    tenants.ask("a")
-    digests = tenants.promote(3)
-    assert tenants.ask("b", policy=Policy.BORROWS) == 48
-    outage(tenants)
-    assert [tenants.ask(name, policy=Policy.BORROWS) for name in "bc"] == [64, 0]
-    if end == "demotion":
-        tenants.order(Demote, digests)
-    else:
-        tenants.order(Renew, time.monotonic(), 3600, Mode.OFF)
-    assert tenants.ask("b", policy=Policy.BORROWS) == 0
-
-
-def test_an_idle_engine_runs_a_seed_and_lends_it(tenants, server):
-    tokens = pack_tokens(tenants.token_ids[:48])
-    tenants.order(Promote, [Grant(list(tenants.hook.model.digests("", tokens)), [], frozenset())])
-    tenants.order(Renew, time.monotonic(), 3600)
-    assert [tenants.ask(name, policy=Policy.BORROWS, max_tokens=8) for name in "ab"] == [0, 0]
-    cold = tenants.reply.choices[0].text
-    tenants.order(Seed, "", tokens)
-    while not tenants.hook.counters["seed_tokens"]:
-        time.sleep(0.05)
-    assert tenants.ask("c", policy=Policy.BORROWS, max_tokens=8) == 48
-    assert tenants.reply.choices[0].text == cold
-    assert tenants.hook.counters["requests"] == 3

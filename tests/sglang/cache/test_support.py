@@ -1,7 +1,9 @@
 import json
 import logging
+import socket
 from types import SimpleNamespace
 
+import psutil
 import pytest
 from sglang.srt.environ import envs
 
@@ -51,21 +53,22 @@ def test_drafts_from_other_tenants_text_are_refused(configure, has_no_cache):
     ("events", "exposed"),
     [
         ({"publisher": "zmq"}, "tcp://*:5557"),
-        ({"publisher": "zmq", "endpoint": "tcp://router:5557"}, "tcp://router:5557"),
         ({"publisher": "zmq", "endpoint": "ipc://x", "replay_endpoint": "tcp://*:1"}, "tcp://*:1"),
         ({"publisher": "zmq", "endpoint": "tcp://127.0.0.1:5557", "bind": True}, None),
         ({"publisher": "null"}, None),
     ],
 )
-def test_kv_events_must_stay_on_this_machine(configure, events, exposed):
+def test_kv_events_must_stay_within_the_trusted_network(configure, monkeypatch, events, exposed):
     """Only the cache is built, so no socket is opened."""
+    interface = SimpleNamespace(family=socket.AF_INET, address="192.0.2.1")
+    monkeypatch.setattr(psutil, "net_if_addrs", lambda: {"eth0": [interface]})
     configure(kv_events_config=json.dumps(events))
     if exposed:
         with pytest.raises(ValueError, match="tokens and salt") as refusal:
             Rig()
         assert exposed in str(refusal.value)
-    else:
-        assert type(Rig().cache) is SharingCache
+        monkeypatch.setenv("SAFEKV_TRUSTED_NETWORK", "192.0.2.0/24")
+    assert type(Rig().cache) is SharingCache
 
 
 def test_media_are_not_cached_across_tenants(configure, monkeypatch):

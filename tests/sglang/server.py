@@ -1,0 +1,57 @@
+"""Starts a whole SGLang server on CPU."""
+
+import os
+import signal
+import socket
+import subprocess
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from types import SimpleNamespace
+
+import httpx
+import pytest
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PYTHON = Path(__file__).parents[2] / ".venv-sglang-server/bin/python"
+FOR_SAFEKV = "--radix-cache-backend safekv --enable-cache-report"
+FOR_THESE_TESTS = """
+    --device cpu --dtype float32 --attention-backend torch_native --disable-overlap-schedule
+    --grammar-backend none --max-total-tokens 16384 --context-length 2048
+    --schedule-policy lpm --skip-server-warmup --sleep-on-idle --host 127.0.0.1
+"""
+
+
+@contextmanager
+def running_sglang(folder, model, arguments, **variables):
+    """Gives its URL, the address at which it seeks the detector, and its log."""
+    if [name for _, name in socket.if_nameindex()] != ["lo"]:
+        pytest.fail("SGLang listens on all interfaces: use `make test-sglang`")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    url, link, log = f"http://127.0.0.1:{port}", f"ipc://{folder}/link", folder / "log"
+    arguments = f"{FOR_SAFEKV} {FOR_THESE_TESTS} {arguments} --port {port}".split()
+    variables |= {"SAFEKV_DETECTOR": link, "HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
+    with log.open("w") as output:
+        server = subprocess.Popen(
+            [PYTHON, "-m", "sglang.launch_server", "--model-path", model, *arguments],
+            env=os.environ | variables,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    try:
+        while not is_up(url):
+            assert server.poll() is None, log.read_text()[-4000:]
+            time.sleep(1)
+        yield SimpleNamespace(url=url, link=link, log=log)
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(server.pid, signal.SIGKILL)
+        server.wait()
+
+
+def is_up(url):
+    with suppress(httpx.HTTPError):
+        return httpx.get(f"{url}/v1/models").is_success
+    return False
