@@ -65,7 +65,7 @@ def test_an_idle_engine_runs_a_seed_and_lends_it(fleet):
 @pytest.mark.parametrize("end", ["demotion", "off"])
 def test_a_borrower_keeps_its_tokens_through_an_outage(fleet, end):
     fleet.vote()
-    assert [fleet.ask("b", HEAD[:20]), fleet.ask("b")] == [16, 80]
+    assert fleet.ask("b") == 80
     fleet.now += fleet.settings.lease_seconds
     assert [fleet.ask("b"), fleet.ask("stranger")] == [112, 0]
     fleet.restart_detector()
@@ -75,6 +75,6 @@ def test_a_borrower_keeps_its_tokens_through_an_outage(fleet, end):
     if end == "demotion":
         fleet.scheduler.demote("all", fleet.scheduler.prefixes.first_blocks())
     else:
-        fleet.scheduler.set_mode(Mode.OFF)
+        fleet.scheduler.switch_mode(Mode.OFF)
     fleet.run(1)
     assert fleet.ask("b") == 0

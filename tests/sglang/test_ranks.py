@@ -27,7 +27,6 @@ from tests.sglang.server import MODEL, running_sglang
 pytestmark = pytest.mark.timeout(2400)
 
 SECRET = b"a secret of sixteen bytes"
-LEASE_SECONDS = 5
 SMALL = {
     "hidden_size": 64,
     "intermediate_size": 128,
@@ -57,6 +56,7 @@ MLA = {
 TWO_RANKS = {
     "SGLANG_ENABLE_RANK_CONSENSUS_CHECKER": "1",
     "SGLANG_CPU_OMP_THREADS_BIND": "0|1",
+    "TORCH_COMPILE_DISABLE": "1",
     "GLOO_SOCKET_IFNAME": "lo",
     # SGLang tries NCCL even on a CPU, unless it cannot load the library.
     "SGLANG_NCCL_SO_PATH": "absent",
@@ -80,19 +80,18 @@ def sglang(request, tmp_path):
 
 
 @pytest.fixture
-async def detector(sglang):
-    section = {"listen": sglang.link, "lease_seconds": LEASE_SECONDS, "admin": {"port": 0}}
+async def detector(tmp_path):
+    """It starts while SGLang does."""
+    section = {"listen": f"ipc://{tmp_path}/link", "lease_seconds": 5, "admin": {"port": 0}}
     process = await DetectorProcess.spawn(Settings.model_validate({"detector": section}))
-    try:
-        addresses = await process.ready()
-        process.admin = AdminClient(addresses.admin, addresses.admin_token)
-        yield process
-    finally:
-        await process.stop()
+    yield process
+    await process.stop()
 
 
-async def test_two_ranks_lend_alike(sglang, detector):
-    admin, numbers, dice = detector.admin, itertools.count(), random.Random(0)
+async def test_two_ranks_lend_alike(detector, sglang):
+    addresses = await detector.ready()
+    admin = AdminClient(addresses.admin, addresses.admin_token)
+    numbers, dice = itertools.count(), random.Random(0)
     head = sglang.tokenizer.encode(story.SYSTEM_PROMPT)
     prompt = head + sglang.tokenizer.encode(story.QUESTION)
 
