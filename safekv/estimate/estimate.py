@@ -31,6 +31,7 @@ class Estimate:
     promoted: list[prefixes.Promoted]
     popular: list[prefixes.Popular]
     cuts: list[prefixes.Cut]
+    num_alarms: int
 
     def as_json(self) -> dict[str, Any]:
         by_tenant: defaultdict[str, Counter[str]] = defaultdict(Counter)
@@ -51,6 +52,7 @@ class Estimate:
             "requests_without_tenant": self.traffic.num_without_tenant,
             "requests_without_time": self.traffic.num_without_time,
             "requests_with_media": sum(a.ends_in_media for a in self.traffic.arrivals),
+            "safeguard_alarms": self.num_alarms,
             "tenants": {tenant: _figures(counts) for tenant, counts in tenants},
             "promoted": list(map(asdict, self.promoted)),
             "cuts": list(map(asdict, self.cuts)),
@@ -77,7 +79,7 @@ def estimate(
             return runner.run(cascade.judge([text]))[0]
 
         try:
-            safekv = SafeKVReplay(settings, cascade, vocabulary, setup)
+            safekv = SafeKVReplay(settings, cascade, runner, vocabulary, setup)
             cached["safekv"] = list(track(safekv.replay(arrivals), "SafeKV"))
             size = setup.block_size
             popular = prefixes.popular_prefixes(traffic, vocabulary, settings, judge, size)
@@ -90,7 +92,8 @@ def estimate(
     lengths = prefixes.promoted_lengths(traffic.root, safekv.model, safekv.promoted)
     promoted = prefixes.promoted_runs(traffic, lengths)
     cuts = prefixes.find_cuts(traffic, popular, lengths, losses, setup.block_size)
-    return Estimate(traffic, setup, settings.min_tenants, cached, promoted, popular, cuts)
+    alarms = safekv.scheduler.stats.events["alarms"]
+    return Estimate(traffic, setup, settings.min_tenants, cached, promoted, popular, cuts, alarms)
 
 
 def _vocabulary(traffic: Traffic) -> Vocabulary:

@@ -1,7 +1,8 @@
 """Serves the traffic from each kind of cache, on an engine that has a real hook and no model."""
 
+import asyncio
+import math
 import secrets
-import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -29,8 +30,8 @@ class Setup:
     declared: Sequence[Sequence[int]] = ()
 
     @property
-    def max_blocks(self) -> int:
-        return sys.maxsize if self.cache_tokens is None else self.cache_tokens // self.block_size
+    def max_blocks(self) -> float:
+        return math.inf if self.cache_tokens is None else self.cache_tokens // self.block_size
 
     def votes(self, tenant: str) -> bool:
         return self.voters is None or tenant in self.voters
@@ -50,11 +51,18 @@ class SafeKVReplay(Simulation):
     """Detection takes no time here: a prompt is judged before the next one arrives."""
 
     def __init__(
-        self, settings: DetectorSettings, cascade: Cascade, vocabulary: Vocabulary, setup: Setup
+        self,
+        settings: DetectorSettings,
+        cascade: Cascade,
+        runner: asyncio.Runner,
+        vocabulary: Vocabulary,
+        setup: Setup,
     ) -> None:
+        """`runner` has the loop on which the cascade was entered."""
         self.promoted: set[Digest] = set()
         """Every block that was on offer at any time."""
-        self._cascade, self._setup = cascade, setup
+        self._cascade, self._runner, self._setup = cascade, runner, setup
+        self._tier3_salt = secrets.token_hex(16)
         live = settings.model_copy(update={"mode": wire.Mode.LIVE})
         super().__init__(live, setup.block_size, vocabulary, num_engines=0)
         self.engines.append(self.new_engine(setup.max_blocks, declared=setup.declared))
@@ -64,14 +72,13 @@ class SafeKVReplay(Simulation):
         """The cached tokens of each request."""
         secret, time = secrets.token_bytes(), arrivals[0].time
         for arrival in arrivals:
-            gap = min(arrival.time - time, 2 * self.settings.hold_seconds)
-            while (gap := gap - (step := min(gap, self.settings.lease_seconds))) + step:
-                self.run(step)
+            self.run(arrival.time - time)
             time = arrival.time
             policy = Policy.DETECTED if self._setup.votes(arrival.tenant) else Policy.BORROWS
             salt = derive_salt(secret, arrival.tenant, policy=policy)
             yield _serve(self.engines[0], salt, arrival)
-            self.run()
+            if policy is Policy.DETECTED:
+                self.run()
 
     def to_engine(self, order: wire.Order) -> None:
         if isinstance(order, wire.Promote):
@@ -83,6 +90,9 @@ class SafeKVReplay(Simulation):
 
     def read(self, passages: Sequence[Passage]) -> list[Reading]:
         return self._cascade.classifier.read(passages)
+
+    def settle(self, text: str, doubts: tuple[Finding, ...]) -> Finding | None:
+        return self._runner.run(self._cascade.validator.settle(text, doubts, self._tier3_salt))
 
 
 def _serve(engine: ModellessEngine, salt: str, arrival: Arrival) -> int:

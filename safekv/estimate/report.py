@@ -52,6 +52,8 @@ def _summary(result: Json) -> Iterator[str]:
             f" tokens than isolation. That is {result['share_of_gain']:.1%} of what a global cache"
             " would gain."
         )
+    if alarms := result["safeguard_alarms"]:
+        yield f"The safeguard raised {alarms:,} alarms, each of which paused some sharing."
 
 
 def _table(result: Json, limit: int | None) -> Table:

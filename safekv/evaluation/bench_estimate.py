@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -29,6 +30,15 @@ Json = dict[str, Any]
 TOLERANCE = 0.01
 QUICK_CONVERSATIONS = 25
 _MAX_TOKENS = 32768
+_TINY_MODEL = {
+    "num_hidden_layers": 1,
+    "num_attention_heads": 1,
+    "num_key_value_heads": 1,
+    "hidden_size": 64,
+    "intermediate_size": 64,
+    "max_position_embeddings": _MAX_TOKENS,
+}
+"""What is cached does not depend on the weights, and a CPU replays a whole log on this."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,6 +51,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def measure(arguments: argparse.Namespace) -> Json:
     if not arguments.conversations:
         return scaling(300 if arguments.quick else 3000)
+    # An exit, so that the servers are stopped.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     conversations = read_requests(arguments.conversations)
     template = [f"--chat-template={arguments.chat_template}"] if arguments.chat_template else []
     return agreement(conversations[: QUICK_CONVERSATIONS if arguments.quick else None], template)
@@ -150,9 +162,7 @@ def _body(request: Request) -> Json:
 
 async def _replay_live(rows: list[Json], template: list[str]) -> Counter[str]:
     """Sends each row as a chat under each kind of salt, and gives it the time it was sent at."""
-    # What is cached does not depend on the weights, and one layer is many times as fast.
-    shape = {"num_hidden_layers": 1, "max_position_embeddings": _MAX_TOKENS}
-    options = [f"--hf-overrides={json.dumps(shape)}", "--load-format=dummy", *template]
+    options = [f"--hf-overrides={json.dumps(_TINY_MODEL)}", "--load-format=dummy", *template]
     options.append(f"--max-model-len={_MAX_TOKENS}")
     salts: dict[str, Callable[[str], str]] = {
         "isolated": lambda tenant: tenant,

@@ -13,7 +13,7 @@ from safekv.cli import main
 from safekv.estimate import declare
 from safekv.estimate.traffic import turns
 from safekv.request_log import Renderer, read_requests
-from tests.request_log.samples import CARD, MODEL, conversation, write
+from tests.request_log.samples import CARD, MODEL, TEMPLATE, conversation, write
 from tiers import cascade
 
 RULES = """Answer questions about orders, returns and deliveries. Be brief, and use plain words.
@@ -111,6 +111,15 @@ def test_a_cut_names_its_rule_its_value_and_its_cost(estimate, tmp_path):
     draft = (tmp_path / "draft.toml").read_text()
     assert RULES[:100] in draft
     assert "4111" not in draft + promoted["text"]
+
+
+@pytest.mark.parametrize("api", ["chat", "anthropic", "responses"])
+def test_explain_stops_where_the_detector_does(estimate, tmp_path, capsys, api):
+    body, template = conversation(tool=f"{RULES}{CARD} {MORE}")[api], f"--chat-template={TEMPLATE}"
+    assert main(["explain", str(write(tmp_path, "a.json", [body])), template, "--json"]) == 0
+    explained = json.loads(capsys.readouterr().out)
+    result = estimate([body | {"tenant": tenant} for tenant in "abcd"], template)
+    assert 0 < safekv_by_tenant(result)[-1] == explained["shared_tokens"] < explained["tokens"] / 2
 
 
 def test_branches_are_listed_after_their_common_head(estimate):
