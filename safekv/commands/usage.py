@@ -7,10 +7,8 @@ import sys
 from datetime import date
 from typing import Any
 
-from rich.console import Console
-from rich.table import Table
-
 from safekv.commands import remote
+from safekv.commands.table import print_table
 from safekv.errors import UserError
 from safekv.gateway.names import clean_name
 from safekv.gateway.settings import GatewaySettings
@@ -19,6 +17,7 @@ from safekv.gateway.upstream_check import CHECK_PSEUDONYM
 from safekv.settings import load_settings
 
 _COUNTS = ("prompt_tokens", "own_tokens", "borrowed_tokens")
+_COLUMNS = ("day", "tenant", *_COUNTS)
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 Row = dict[str, Any]
@@ -39,18 +38,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    try:
-        names = _names(load_settings(arguments.config).gateway, arguments.tenant)
-    except ValueError as error:
-        raise UserError(error) from None
-    rows = [
-        {"day": row["day"], "tenant": names.get(row["account"], row["account"])}
-        | {count: row[count] for count in _COUNTS}
+    recorded = [
+        row | {"tenant": row["tenant"] or row["account"]}
         for row in remote.get(arguments, "usage")["usage"]
-        if (row["account"] in names if arguments.tenant else row["account"] != CHECK_PSEUDONYM)
-        and arguments.since <= date.fromisoformat(row["day"]) <= arguments.until
+        if row["account"] != CHECK_PSEUDONYM
     ]
-    rows.sort(key=lambda row: (row["day"], row["tenant"]))
+    if arguments.tenant is not None:
+        try:
+            recorded = _of_tenant(
+                recorded, clean_name(arguments.tenant), load_settings(arguments.config).gateway
+            )
+        except ValueError as error:
+            raise UserError(error) from None
+    rows = [
+        {column: row[column] for column in _COLUMNS}
+        for row in sorted(recorded, key=lambda row: (row["day"], row["tenant"]))
+        if arguments.since <= date.fromisoformat(row["day"]) <= arguments.until
+    ]
     if arguments.json:
         print(json.dumps({"usage": rows}, indent=2))
     elif arguments.csv:
@@ -60,20 +64,21 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _names(gateway: GatewaySettings, tenant: str | None) -> dict[str, str]:
-    """By pseudonym: those of all known tenants, or that of `tenant` alone."""
-    tenants = Tenants.load(gateway)
-    names = tenants.names_by_pseudonym()
-    if tenant is None:
-        return names
-    name = tenants.named(clean_name(tenant)).name
-    if (account := gateway.pseudonym_of(name)) not in names and not (gateway.jwt or gateway.proxy):
-        raise UserError(f"no tenant is named {name!r}: `safekv keys list` shows them")
-    return {account: names.get(account, name)}
+def _of_tenant(rows: list[Row], name: str, gateway: GatewaySettings) -> list[Row]:
+    """The settings, if given, know a group's members and a tenant that only tokens name."""
+    if own := [row for row in rows if row["tenant"] == name]:
+        return own
+    if gateway.salt_secret:
+        account = gateway.pseudonym_of(name)
+        if own := [row for row in rows if row["account"] == account]:
+            return [row | {"tenant": name} if row["tenant"] == account else row for row in own]
+        if account in Tenants.load(gateway).names_by_pseudonym():
+            return []
+    raise ValueError(f"no usage is recorded under {name!r}: check its spelling, or give --config")
 
 
 def _print_csv(rows: list[Row]) -> None:
-    writer = csv.DictWriter(sys.stdout, ("day", "tenant", *_COUNTS), lineterminator="\n")
+    writer = csv.DictWriter(sys.stdout, _COLUMNS, lineterminator="\n")
     writer.writeheader()
     for row in rows:
         # A spreadsheet would run such a name as a formula.
@@ -85,13 +90,16 @@ def _print_table(rows: list[Row]) -> None:
     if not rows:
         print("No usage is recorded.")
         return
-    table = Table("day", box=None, show_footer=True)
-    table.add_column("tenant", "total", overflow="fold")
-    for heading, count in zip(("prompt tokens", "own cache", "borrowed"), _COUNTS, strict=True):
-        table.add_column(heading, f"{sum(row[count] for row in rows):,}", justify="right")
-    for row in rows:
-        table.add_row(row["day"], row["tenant"], *(f"{row[count]:,}" for count in _COUNTS))
-    Console(markup=False, emoji=False, highlight=False, width=120).print(table)
+    totals = {"day": "total", "tenant": ""} | {
+        name: sum(row[name] for row in rows) for name in _COUNTS
+    }
+    print_table(
+        ("Day", "Tenant", "Prompt tokens", "Own cache", "Borrowed"),
+        (
+            (row["day"], row["tenant"], *(f"{row[name]:,}" for name in _COUNTS))
+            for row in [*rows, totals]
+        ),
+    )
 
 
 def _day(text: str) -> date:

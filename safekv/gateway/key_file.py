@@ -34,13 +34,16 @@ class KeyRecord(msgspec.Struct, forbid_unknown_fields=True):
 class KeyFile(msgspec.Struct, forbid_unknown_fields=True):
     version: Literal[1, 2]
     keys: list[KeyRecord]
-    policies: dict[str, Policy] = {}
+    policies: dict[str, str] = {}
     """By tenant, since version 2. A policy outlasts the tenant's keys."""
 
     def __post_init__(self) -> None:
         if len({record.hash for record in self.keys}) < len(self.keys):
             raise ValueError("one key is listed twice")
-        policies = {clean_name(tenant): policy for tenant, policy in self.policies.items()}
+        policies = {
+            clean_name(tenant): Policy(policy.strip().lower()).value
+            for tenant, policy in self.policies.items()
+        }
         if len(policies) < len(self.policies):
             raise ValueError("one tenant has two policies")
         self.policies = policies

@@ -17,7 +17,7 @@ class Tenants:
         configured |= {tenant.name: tenant for tenant in settings.tenants}
         policies: dict[str, list[Policy]] = {}
         for name, tenant in configured.items():
-            stated = [policy for policy in (tenant.policy, file.policies.get(name)) if policy]
+            stated = [Policy(one) for one in (tenant.policy, file.policies.get(name)) if one]
             policies.setdefault(tenant.account, []).extend(stated or [settings.default_policy])
         self._configured = {
             name: tenant.model_copy(

@@ -83,7 +83,7 @@ async def test_a_policy_holds_for_every_key_and_needs_no_restart(
 async def test_of_two_policies_the_stricter_holds_for_the_whole_group(
     start_gateway, file, in_settings
 ):
-    write_keys(file, version=2, policies={"a": "declared"})
+    write_keys(file, version=2, policies={"a ": "Declared "})
     tenants = [{"name": name, "group": "g", "policy": in_settings} for name in "ab"]
     gateway = await start_gateway(tenants, keys_file=file)
     assert await gateway.salt_of("key-a") == await gateway.salt_of("key-b")

@@ -8,12 +8,18 @@ from aiohttp import web
 
 from safekv.cli import main
 from safekv.gateway.settings import GatewaySettings
+from safekv.gateway.tenants import Tenants
 from safekv.gateway.upstream_check import CHECK_PSEUDONYM
 
 ODD = '=SUM(1,"[red]")'
 GATEWAY = {
     "salt_secret": "s" * 16,
-    "tenants": [{"name": "acme"}, {"name": ODD}, {"name": "bank-web", "group": "bank"}],
+    "tenants": [
+        {"name": "acme"},
+        {"name": "idle"},
+        {"name": ODD},
+        {"name": "bank-web", "group": "bank"},
+    ],
 }
 account_of = GatewaySettings(**GATEWAY).pseudonym_of
 RECORDED = [
@@ -30,7 +36,9 @@ RECORDED = [
 async def usage(serve, tmp_path, capsys):
     async def answer(request):
         keys = ("account", "day", "prompt_tokens", "own_tokens", "borrowed_tokens")
-        return web.json_response({"usage": [dict(zip(keys, row, strict=True)) for row in RECORDED]})
+        names = Tenants.load(GatewaySettings(**GATEWAY)).names_by_pseudonym()
+        rows = [dict(zip(keys, row, strict=True), tenant=names.get(row[0])) for row in RECORDED]
+        return web.json_response({"usage": rows})
 
     app = web.Application()
     app.router.add_get("/v1/usage", answer)
@@ -59,7 +67,7 @@ async def test_csv_names_tenants_and_holds_no_formula(usage):
 async def test_the_table_has_totals(usage):
     table = await usage()
     assert ODD in table
-    assert table.splitlines()[-1].split() == ["total", "5,799", "3,015", "1,608"]
+    assert table.split()[-4:] == ["total", "5,799", "3,015", "1,608"]
 
 
 @pytest.mark.parametrize(
@@ -77,4 +85,11 @@ async def test_rows_are_chosen_by_tenant_and_day(usage, words, expected):
 
 
 async def test_a_misspelled_tenant_is_an_error_and_not_an_empty_bill(usage):
-    assert "no tenant is named 'acne'" in await usage("--tenant", "acne")
+    assert "check its spelling" in await usage("--tenant", "acne")
+    assert "No usage" in await usage("--tenant", "idle")
+
+
+async def test_the_detectors_names_serve_without_the_gateways_settings(usage):
+    assert "5,090" in await usage(
+        "--tenant", "acme", salt_secret="another secret, which names nobody"
+    )
