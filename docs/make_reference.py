@@ -30,10 +30,10 @@ This page is made from the code by `make reference`.
 ## Settings
 
 One YAML file, given with `--config`, holds the settings of every command, and each key is optional.
-A mistake is reported with its file, line and key, and nothing starts. `${NAME}` in a value is replaced
-from the environment, which keeps secrets out of the file. A secret needs 16 bytes or more. Paths are
-relative to the file, and keys may be in any letter case. The file may be UTF-8, or UTF-16 with a byte
-order mark, of up to 8 MiB and 16 levels. YAML aliases are refused.
+A mistake is reported with its file, line and key, and nothing starts. `${NAME}` in a value is taken
+from the environment, which keeps secrets out of the file. A secret needs 16 bytes or more. Paths
+are relative to the file, and keys may be in any letter case. The file may be UTF-8, or UTF-16 with
+a byte order mark, of up to 8 MiB and 16 levels. YAML aliases are refused.
 """
 
 
@@ -43,7 +43,7 @@ def page() -> str:
         table(("Key", "Default", "Meaning"), settings(Settings, "")),
         "## A hook's variables\n\nA hook reads these from its engine's environment.\n",
         table(("Variable", "Default", "Meaning"), variables()),
-        "## Commands\n",
+        "## Commands\n\n`safekv COMMAND --help` explains each flag.\n",
         *map(command, COMMANDS),
         "## Metrics\n\nThe detector's are on its admin port, and the gateway's on its own.\n",
         table(("Metric", "Type", "Meaning"), all_metrics()),
@@ -104,7 +104,7 @@ def command(name: str) -> str:
 
 
 def usages(parser: argparse.ArgumentParser) -> Iterator[str]:
-    groups = [action for action in parser._actions if isinstance(action.choices, dict)]
+    groups = [one for one in parser._actions if isinstance(one, argparse._SubParsersAction)]
     for child in (child for group in groups for child in group.choices.values()):
         yield from usages(child)
     if not groups:
