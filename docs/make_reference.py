@@ -109,8 +109,10 @@ def usages(parser: argparse.ArgumentParser) -> Iterator[str]:
         yield from usages(child)
     if not groups:
         flags = [action for action in parser._actions if action.dest != "help"]
-        words = " ".join([parser.prog, *map(usage, flags)])
-        yield textwrap.fill(words, 100, subsequent_indent="    ", break_on_hyphens=False) + "\n"
+        # A flag and its value stay on one line.
+        words = " ".join([parser.prog, *(usage(flag).replace(" ", "\0") for flag in flags)])
+        lines = textwrap.wrap(words, 100, subsequent_indent="    ", break_on_hyphens=False)
+        yield "\n".join(lines).replace("\0", " ") + "\n"
 
 
 def usage(action: argparse.Action) -> str:

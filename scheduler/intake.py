@@ -150,7 +150,7 @@ class Intake:
         self._find_demotion(request)
         for stop, voters in list(self._saved.find(request)):
             for node in self._tree.split(request.tip, stop).path():
-                if not node.is_promoted:
+                if not (node.is_promoted or node.restored_voters):
                     votes.restore(node, voters)
         self.held.add(request)
         self._stats.note_arrival(request)

@@ -37,7 +37,7 @@ class Node:
     votes: ByAccount = field(default_factory=ByAccount)
     """Holders in which it was cleared."""
     restored_voters: frozenset[str] = frozenset()
-    """The accounts that promoted it before the detector restarted."""
+    """The accounts that promoted it before the detector restarted. One new vote then does."""
     copies: dict[str, tuple[ClearedCopy, ...]] = field(default_factory=dict)
     """For each engine, newest first."""
     digests: list[Digest] = field(default_factory=list)
@@ -46,8 +46,8 @@ class Node:
     is_wanted: bool = False
     was_demoted: bool = False
     """Only the strictest threshold clears it again."""
-    used_at: dict[str, float] = field(default_factory=dict)
-    """When each engine was last seeded with it, or had a voter's copy in use."""
+    seeded_at: dict[str, float] = field(default_factory=dict)
+    """When each engine was last asked to compute the prefix that ends here."""
     first_seen_at: float = 0.0
     last_seen_at: float = 0.0
     borrowers: set[str] = field(default_factory=set)
@@ -143,7 +143,7 @@ class PrefixTree:
             votes=lower.votes.clone(),
             copies=_sliced(lower.copies, slice(cut)),
             digests=lower.digests[:cut],
-            used_at={},
+            seeded_at={},
             borrowers=set(lower.borrowers),
             num_lent_blocks=lower.num_lent_blocks * cut // (lower.stop - lower.start),
         )

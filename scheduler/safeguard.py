@@ -103,7 +103,7 @@ class Safeguard:
         if len(regulars) != 1 or len(newcomers) < settings.newcomers:
             return None
         self._flagged_until |= dict.fromkeys(newcomers, self._clock() + settings.cooldown_seconds)
-        return Alarm("dispersion", demote=node, suspend=None)
+        return Alarm("dispersion", demote=_first_alike(node), suspend=None)
 
     def _windows(self, request: Request, until: float) -> list[float]:
         """Those in which it was sent, as far as that matters. Its turns are taken as even."""
@@ -131,4 +131,11 @@ class Safeguard:
         until = self._clock() + settings.cooldown_seconds
         self._suspended_until[account] = self._flagged_until[account] = until
         is_broad = len(node.holders) - (account in node.holders) >= settings.broad_tenants
-        return Alarm("hammering", demote=None if is_broad else node, suspend=account)
+        return Alarm("hammering", demote=None if is_broad else _first_alike(node), suspend=account)
+
+
+def _first_alike(node: Node) -> Node:
+    """Where its votes begin. Any prompt can split a node, and a demotion must not show where."""
+    while node.parent and node.parent.votes.keys() == node.votes.keys():
+        node = node.parent
+    return node

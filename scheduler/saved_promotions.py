@@ -1,7 +1,7 @@
 """Promotions that outlast a restart: a keyed hash of each block, with its voters.
 
-The text comes back with the first voter's prompt that holds it. The hashes are keyed by the rules
-and weights too, so that nothing is restored once those have changed.
+A promotion comes back once one voter's prompt that holds it has been cleared. The hashes are keyed
+by the rules and weights too, so that nothing is restored once those have changed.
 """
 
 import hmac

@@ -83,7 +83,7 @@ class Scheduler:
             settings, self.tree, self.dispatcher, self.demotions, self._saved, self.stats, clock
         )
         self.held = self._intake.held
-        self._seeding = Seeding(settings.seeds, self.engines, clock)
+        self._seeding = Seeding(settings.seeds, self.tree, self.engines, clock)
         self._votes = self.dispatcher.votes
         self._name = secrets.token_hex(8)
         self._checked_rules = rules
@@ -126,7 +126,7 @@ class Scheduler:
     def finish(self, job: Job, result: Result) -> None:
         self.dispatcher.finish(job, result)
         if job.task.tier > 1:
-            self._seeding.note(job.request)
+            self._seeding.search_soon()
 
     def fail(self, job: Job) -> None:
         self.dispatcher.fail(job)
@@ -145,11 +145,12 @@ class Scheduler:
         if self._is_restoring and self.clock() - self._started_at >= self.settings.hold_seconds:
             self._is_restoring = False
             self._saved.drop_unclaimed()
-            self._votes.drop_restored(self.tree.promoted_nodes(), "expired")
+            self._votes.drop_restored(self.tree.wanted_nodes(), "expired")
         self._watch_traffic()
         self._take_second_looks()
         self.save()
-        self._seeding.order_seeds(is_live=self.mode is Mode.LIVE)
+        if self.mode is Mode.LIVE:
+            self._seeding.order_seeds()
 
     def save(self) -> None:
         """If the store fails, the mode is `off` until it works again."""
@@ -235,6 +236,7 @@ class Scheduler:
             self._record("gap", cause="an engine's counts of loans were lost")
         if engine is not known and not hello.isolated_because:
             self.engines.announce(self._current_offers(engine))
+            self._seeding.search_soon()
         self.declarations.ask(engine)
         if self.engines.lacks_vocabulary(engine):
             self.engines.order(engine, wire.AskPieces)
@@ -282,7 +284,6 @@ class Scheduler:
         except ValueError:
             self.stats.events["unexpected_reports"] += 1
         else:
-            self._seeding.note(request)
             if not publish.age:
                 self.safeguard.count(request)
 

@@ -1,57 +1,76 @@
 """When an engine computes a promoted prefix itself, so that it has a copy to lend.
 
-Only voters' requests lead here. If a default tenant's could, it would move what others see.
+Only votes lead here. A default tenant must move nothing that others see, and a voter's prompt that
+the tiers have not read may hold a secret: a seed at the place where it branches would show that.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from scheduler.engines import Engine, Engines
-from scheduler.prefix_tree import Node
-from scheduler.request import Request, Status
+from scheduler.prefix_tree import Node, PrefixTree
+from scheduler.request import Request
 from scheduler.settings import SeedSettings
 from serving_hooks import wire
 from serving_hooks.blocks import BYTES_PER_TOKEN
 
+_SEARCH_SECONDS = 5
+_BURST_SECONDS = 60
+"""So much of an engine's budget may be spent at once."""
+
 
 class Seeding:
     def __init__(
-        self, settings: SeedSettings, engines: Engines, clock: Callable[[], float]
+        self, settings: SeedSettings, tree: PrefixTree, engines: Engines, clock: Callable[[], float]
     ) -> None:
         self._settings = settings
+        self._tree = tree
         self._engines = engines
         self._clock = clock
-        self._requests: dict[Request, None] = {}
+        self._search_at = clock()
         self._busy_until: dict[str, float] = {}
         """For each engine, when its budget will have paid for the seeds so far."""
 
-    def note(self, request: Request) -> None:
-        """It has arrived, or has been read."""
-        if self._settings.tokens_per_minute:
-            self._requests[request] = None
+    def search_soon(self) -> None:
+        """After a vote, or for a new engine."""
+        self._search_at = self._clock()
 
-    def order_seeds(self, *, is_live: bool) -> None:
+    def order_seeds(self) -> None:
         now = self._clock()
-        self._busy_until = {boot: t for boot, t in self._busy_until.items() if t > now}
-        # One that is still being read would have each part of its prefix seeded in turn.
-        done = [one for one in self._requests if one.status in (Status.IDLE, Status.RELEASED)]
-        for request in done:
-            del self._requests[request]
-            path = [node for node in request.held_tip.path() if node.is_promoted]
-            for engine in self._engines.of_model(path[0].model) if path and is_live else ():
-                self._consider(engine, path, request, now)
-
-    def _consider(self, engine: Engine, path: list[Node], request: Request, now: float) -> None:
-        node, boot, is_here = path[-1], engine.boot, request.engine == engine.boot
-        has_copy = all(one.copies.get(boot) for one in path)
-        # Whether this request was served from the cache is left aside: any tenant can change that.
-        if has_copy and not engine.hello.needs_seeds and (is_here or boot not in node.used_at):
-            node.used_at[boot] = now
-        if boot in node.used_at and now - node.used_at[boot] < self._settings.interval_seconds:
+        if now < self._search_at or not self._settings.tokens_per_minute:
             return
-        # Up to a minute's budget may be spent at once.
-        busy_until = self._busy_until.get(boot, now)
-        if busy_until - now < 60:
-            tokens = node.prefix()
-            minutes = len(tokens) / BYTES_PER_TOKEN / self._settings.tokens_per_minute
-            self._busy_until[boot], node.used_at[boot] = busy_until + 60 * minutes, now
-            self._engines.order(engine, wire.Seed, adapter=node.adapter, tokens=tokens)
+        self._search_at = now + _SEARCH_SECONDS
+        self._busy_until = {boot: time for boot, time in self._busy_until.items() if time > now}
+        due = [
+            (node.seeded_at.get(engine.boot, float("-inf")), node, engine)
+            for node, voters in self._ends()
+            for engine in self._engines.of_model(node.model)
+            if not _has_voters_copy(engine, node, voters)
+        ]
+        for seeded_at, node, engine in sorted(due, key=lambda one: one[0]):
+            busy_until = self._busy_until.get(engine.boot, now)
+            is_due = now - seeded_at >= self._settings.interval_seconds
+            if is_due and busy_until - now < _BURST_SECONDS:
+                tokens = node.prefix()
+                minutes = len(tokens) / BYTES_PER_TOKEN / self._settings.tokens_per_minute
+                self._busy_until[engine.boot] = busy_until + 60 * minutes
+                node.seeded_at[engine.boot] = now
+                self._engines.order(engine, wire.Seed, adapter=node.adapter, tokens=tokens)
+
+    def _ends(self) -> Iterator[tuple[Node, list[Request]]]:
+        """Each node at which some voter's promoted blocks end, with all that vote for it."""
+        voters = {
+            node: [request for requests in node.votes.values() for request in requests]
+            for node in self._tree.promoted_nodes()
+        }
+        going_on = {(node.parent, request) for node in voters for request in voters[node]}
+        for node, requests in voters.items():
+            # One that is still being read would have each part of its prefix seeded in turn.
+            if any((node, one) not in going_on and not one.is_selected for one in requests):
+                yield node, requests
+
+
+def _has_voters_copy(engine: Engine, node: Node, voters: list[Request]) -> bool:
+    """Where voters go, they replace a copy that is evicted."""
+    is_visited = any(request.engine == engine.boot for request in voters)
+    has_copy = is_visited and all(one.copies.get(engine.boot) for one in node.path())
+    return has_copy and not engine.hello.needs_seeds

@@ -30,7 +30,7 @@ class SafeguardSettings(Section):
     enabled: bool = True
     """Whether patterns of borrowing demote prefixes and suspend tenants."""
     window_seconds: Seconds = 10
-    """RDR, distinct borrowers over borrowed hits, is taken for each window of this length."""
+    """A prefix's RDR, its distinct borrowers over its borrowed hits, is taken for each window."""
     low_rdr: Share = 0.05
     """At or under this, a prefix is being hammered, if one voter's repeated guess is the cause."""
     high_rdr: Share = 0.8
@@ -49,7 +49,7 @@ class SeedSettings(Section):
     tokens_per_minute: Annotated[int, Field(ge=0)] = 100_000
     """The most that each engine is asked to compute for seeds. With 0, none is seeded."""
     interval_seconds: Seconds = 300
-    """An engine is seeded with a prefix again if no voter has used it there for this long."""
+    """How often a seed is run again, in case it was evicted. That costs little if it was not."""
 
 
 class SchedulerSettings(TierSettings):

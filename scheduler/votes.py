@@ -123,20 +123,24 @@ class Votes:
         self._review(node)
 
     def drop_restored(self, nodes: Iterable[Node], reason: str) -> None:
-        for node in [node for node in nodes if node.restored_voters]:
-            node.restored_voters = frozenset()
-            self._review(node, reason)
+        """From these nodes, and all after them."""
+        stack = list(nodes)[::-1]
+        while stack:
+            if (node := stack.pop()).restored_voters:
+                node.restored_voters = frozenset()
+                self._review(node, reason)
+                stack.extend(node.children.values())
 
     def drop_unbacked(self) -> None:
         """For a change of rules: a vote or copy whose prompt is gone cannot be checked again."""
-        self.drop_restored(self._tree.promoted_nodes(), "rules")
+        self.drop_restored(self._tree.wanted_nodes(), "rules")
         for node in self._tree.promoted_nodes():
             self._review(node, engines=_keep_copies(node, lambda copy: copy.source is not None))
 
     def forget_engine(self, engine: str) -> None:
         for node in self._tree.wanted_nodes():
             node.copies.pop(engine, None)
-            node.used_at.pop(engine, None)
+            node.seeded_at.pop(engine, None)
 
     def _drop(self, request: Request, old_tip: Node, reason: str, *, keep_copies: bool) -> None:
         dropped = [node for node in old_tip.path() if node.start >= request.held_tip.stop]
@@ -165,7 +169,8 @@ class Votes:
         node.is_wanted = len(node.holders) >= quorum or bool(restored)
         if not node.is_wanted:
             node.votes.clear()
-        if len(node.votes) < quorum and not restored:
+        # A prompt that has not been read may hold a secret here, so it alone restores nothing.
+        if len(node.votes) < (1 if restored else quorum):
             if node.is_promoted:
                 self._withdraw(node, reason)
             _keep_copies(node, lambda copy: copy.source is not None and node.votes.has(copy.source))
@@ -195,7 +200,7 @@ class Votes:
         is_first = not node.start or bool(node.parent and node.parent.is_promoted)
         self._changes.append(Withdrawal(node.model, node.digests, reason, is_first))
         node.digests = []
-        node.used_at.clear()
+        node.seeded_at.clear()
         self.drop_restored(node.children.values(), reason)
 
 

@@ -91,3 +91,49 @@ def test_a_victim_still_with_tier2_leaves_no_trace(victim_was_right):
     assert world.send("r", guess) == (len(TEMPLATE) - GUARD) // BLOCK
     world.run()
     assert world.send("s", guess) == clear_blocks(guess)
+
+
+HALF_A_SECRET = TEMPLATE + "ABCDEFGHIJKL and so on, and on."
+SECRETS = ["ABCDEFGHIJKL!", "ZYXWVUTSRQPO!"]
+
+
+def after_the_victim(secret, before=lambda world: None, **settings):
+    """The prober's voters have had a guess promoted, so the victim's prompt need not be read."""
+    world = World(0, **settings)
+    world.engines.append(world.new_engine(needs_seeds=True))
+    world.share(HALF_A_SECRET, PROBERS)
+    assert world.offered(HALF_A_SECRET) == len(HALF_A_SECRET) // BLOCK
+    before(world)
+    world.share(f"{TEMPLATE}{secret} and so on", ["victim"])
+    return world
+
+
+def test_seeds_do_not_show_where_a_victim_leaves_a_promoted_guess():
+    worlds = [after_the_victim(secret, seeds={}) for secret in SECRETS]
+    right, wrong = (world.engines[0].hook.counters["seed_tokens"] for world in worlds)
+    assert right == wrong > 0
+
+
+def test_the_safeguards_demotion_does_not_show_it_either():
+    def left_after_hammering(world):
+        for _ in range(3):
+            for text in [HALF_A_SECRET] * 30 + [HALF_A_SECRET.swapcase()]:
+                world.send("hammerer", text)
+            world.run()
+            world.run(10)
+        return world.offered(HALF_A_SECRET)
+
+    worlds = [after_the_victim(secret, safeguard={"broad_tenants": 9}) for secret in SECRETS]
+    right, wrong = map(left_after_hammering, worlds)
+    assert right == wrong < len(HALF_A_SECRET) // BLOCK
+
+
+def test_after_a_restart_a_victim_does_not_restore_the_guess():
+    def restart(world):
+        world.engines[0] = world.new_engine()
+        world.restart_detector()
+        world.run()
+
+    worlds = [after_the_victim(secret, restart, seeds={}) for secret in SECRETS]
+    right, wrong = (world.offered(HALF_A_SECRET) for world in worlds)
+    assert right == wrong == (len(TEMPLATE) - GUARD) // BLOCK

@@ -28,15 +28,26 @@ def test_an_engine_that_needs_state_at_the_boundary_is_seeded_despite_voters_cop
     assert seeded_tokens(world) == [len(TEXT) + 1]
 
 
-def test_only_voters_traffic_has_an_evicted_seed_computed_again():
-    world = World(2, seeds={"interval_seconds": 60})
+@pytest.mark.parametrize("num_default", [0, 3])
+def test_a_seed_is_run_again_while_there_are_votes_whatever_default_tenants_do(num_default):
+    world = World(2, hold_seconds=100, seeds={"interval_seconds": 60})
     world.share(TEXT)
-    world.engines[1].resident.clear()
-    for number in range(10):
-        world.send(f"default {number}", TEXT, 1, Policy.BORROWS)
-        world.run(10)
-    assert world.offered(TEXT, 1) == 0
-    world.share(TEXT, "a")
+    offers = []
+    for _ in range(7):
+        world.engines[1].resident.clear()
+        for number in range(num_default):
+            world.send(f"default {number}", TEXT, 1, Policy.BORROWS)
+        world.run(30)
+        offers.append(world.offered(TEXT, 1))
+    assert offers == [0, BLOCKS, 0, 0, 0, 0, 0]
+    assert seeded_tokens(world)[1] == 2 * (len(TEXT) + 1)
+
+
+def test_a_new_engine_is_seeded_at_once():
+    world = World(seeds={})
+    world.share(TEXT)
+    world.engines.append(world.new_engine())
+    world.run()
     assert world.offered(TEXT, 1) == BLOCKS
 
 
