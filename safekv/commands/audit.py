@@ -7,14 +7,17 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
+from pydantic import SecretStr
 from rich.console import Console
 from rich.table import Table
 
 from detector.evidence.chain import Head
 from detector.evidence.reader import Reader, Record
+from detector.store import FILE_NAME, SqliteStore, StoreError
 from safekv.commands.options import add_config, add_json
 from safekv.errors import UserError
 from safekv.gateway.names import clean_name
+from safekv.gateway.settings import GatewaySettings
 from safekv.gateway.tenants import Tenants
 from safekv.settings import Settings, load_settings
 
@@ -44,7 +47,7 @@ def run(arguments: argparse.Namespace) -> int:
         saved_head = None if arguments.head is None else Head.parse(arguments.head)
         reader = Reader(audit.folder, audit.key_bytes, saved_head)
         arguments.action(reader, settings, arguments)
-    except (ValueError, PermissionError, IsADirectoryError) as error:
+    except (ValueError, StoreError, PermissionError, IsADirectoryError) as error:
         raise UserError(error) from None
     for fault in reader.faults[:_MAX_FAULTS_SHOWN]:
         print(f"safekv: {fault}", file=sys.stderr)
@@ -70,8 +73,9 @@ def _verify(reader: Reader, _: Settings, arguments: argparse.Namespace) -> None:
 
 
 def _report(reader: Reader, settings: Settings, arguments: argparse.Namespace) -> None:
-    names = Tenants.load(settings.gateway).names_by_pseudonym()
-    lender = settings.gateway.pseudonym_of(clean_name(arguments.tenant))
+    gateway = _with_salt_secret(settings)
+    names = Tenants.load(gateway).names_by_pseudonym()
+    lender = gateway.pseudonym_of(clean_name(arguments.tenant))
     if lender not in names:
         print(f"{arguments.tenant!r} is not a listed tenant: check its spelling.", file=sys.stderr)
     loans, gaps = [], []
@@ -96,6 +100,17 @@ def _report(reader: Reader, settings: Settings, arguments: argparse.Namespace) -
     else:
         _print_borrowers(arguments.tenant, loans)
         _print_gaps(gaps)
+
+
+def _with_salt_secret(settings: Settings) -> GatewaySettings:
+    """With none in the settings, `safekv up` made one and stored it."""
+    gateway = settings.gateway
+    if gateway.salt_secret or not (settings.state_dir / FILE_NAME).exists():
+        return gateway
+    stored = SqliteStore(settings.state_dir).load("secrets").get("salt")
+    return gateway.model_copy(
+        update={"salt_secret": SecretStr(stored.decode()) if stored else None}
+    )
 
 
 def _print_borrowers(tenant: str, loans: list[dict[str, Any]]) -> None:

@@ -21,17 +21,24 @@ from safekv.gateway.signing import sign
 MAX_BRACKETS = 250_000
 """Bounds the time for which one body's lists and objects hold up every other request."""
 
+_SMALL_BYTES = 2**15
 _CONTAINERS = (dict, list)
 _RESPONSE_ID = re.compile("resp_([0-9a-f]{24})([0-9a-f]{32})")
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 
 
 def parse(raw: bytes, max_depth: int) -> dict[str, Any]:
-    if len(raw) > MAX_BRACKETS and raw.count(b"[") + raw.count(b"{") > MAX_BRACKETS:
+    # Counting spares a long list of tokens the walk below. A small body is quicker to walk.
+    most_brackets = raw.count(b"[") + raw.count(b"{") if len(raw) > _SMALL_BYTES else len(raw)
+    if most_brackets > MAX_BRACKETS:
         raise Refusal(413, f"The body has more than the limit of {MAX_BRACKETS:,} brackets.")
     try:
         body = _decode(raw.removeprefix(codecs.BOM_UTF8))
-        is_too_deep = isinstance(body, _CONTAINERS) and _is_deeper(body, max_depth)
+        is_too_deep = (
+            most_brackets > max_depth
+            and isinstance(body, _CONTAINERS)
+            and _is_deeper(body, max_depth)
+        )
     except RecursionError:
         is_too_deep = True
     except (msgspec.DecodeError, json.JSONDecodeError) as error:

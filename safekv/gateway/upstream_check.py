@@ -20,6 +20,7 @@ from serving_hooks.scope import Policy, derive_salt, pseudonym
 logger = logging.getLogger(__name__)
 
 FIRST_RETRY_SECONDS = 1.0
+PATIENCE_SECONDS = 120.0
 _MAX_RETRY_SECONDS = 60.0
 _MAX_ERRORS = 5
 _SHORT_WORDS = 160
@@ -49,7 +50,13 @@ class UpstreamCheck:
         headers = session_headers(secrets.token_hex(), "")  # All probes must meet one replica.
         async with aiohttp.ClientSession(connector=connector, headers=headers) as http:
             deployment = Deployment(http, str(self._settings.upstream), None)
-            await asyncio.gather(*(self._settle(deployment, route) for route in routes))
+            async with asyncio.TaskGroup() as group:
+                tasks = [group.create_task(self._settle(deployment, route)) for route in routes]
+                if tasks and (await asyncio.wait(tasks, timeout=PATIENCE_SECONDS))[1]:
+                    logger.warning(
+                        "Still trying to check that the upstream honours salts: it is slow or down,"
+                        " refuses gateway.upstream_key, or lists no model"
+                    )
         unproven = {
             route: outcome
             for route, outcome in sorted(self.outcomes.items())

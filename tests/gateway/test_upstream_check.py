@@ -56,7 +56,11 @@ async def test_without_proof_it_serves_and_says_so_once(start, caplog, flaw, out
     assert warning.routes == dict.fromkeys(PATHS, outcome)
 
 
-async def test_it_serves_meanwhile_and_waits_for_an_engine_that_is_starting(start, engine):
+async def test_it_serves_meanwhile_and_waits_for_an_engine_that_is_starting(
+    start, engine, monkeypatch, caplog
+):
+    monkeypatch.setattr(upstream_check, "PATIENCE_SECONDS", 0.01)
+
     async def starting(request):
         return web.Response(status=503, text="starting")
 
@@ -64,6 +68,7 @@ async def test_it_serves_meanwhile_and_waits_for_an_engine_that_is_starting(star
     while len(engine.received) < 6 * len(PATHS):
         assert (await gateway.send(None, b"", "/health", "GET")).status == 200
     assert (await gateway.send("key-a")).text == "starting"
+    assert caplog.text.count("Still trying") == 1
     engine.answer = PrefixCache(lambda path: False)
     assert await closed_routes(gateway) == set(PATHS)
 

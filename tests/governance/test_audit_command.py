@@ -3,6 +3,7 @@ import json
 import pytest
 
 from detector.evidence import AuditLog, chain
+from detector.store import SqliteStore
 from safekv.cli import main
 from safekv.settings import load_settings
 
@@ -47,6 +48,16 @@ def test_the_report_says_who_borrowed_from_a_tenant(audit):
     assert "[bold]bolt" in table
     assert "queue was full" in table
     assert "no borrowing" in audit("report", "[bold]bolt")[1]
+
+
+def test_the_report_finds_the_secret_that_up_made(audit, tmp_path):
+    config = tmp_path / "safekv.yaml"
+    config.write_text(SETTINGS.replace("  salt_secret: a salt secret for the tests\n", ""))
+    assert audit("report", "acme")[0] == 2
+    store = SqliteStore(load_settings(config).state_dir)
+    store.save("secrets", {"salt": b"a salt secret for the tests"})
+    store.flush()
+    assert len(audit("report", "acme", "--json")[1]["loans"]) == 3
 
 
 @pytest.mark.parametrize(

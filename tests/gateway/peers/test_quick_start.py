@@ -12,9 +12,11 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
+import httpx
 import openai
 
 from safekv.evaluation.vllm_server import BLOCK_SIZE, MODEL, launch
+from safekv.settings import load_settings
 from tests.gateway.peers.manual import CHECKOUT, code_blocks
 
 SYSTEM = {"role": "system", "content": (CHECKOUT / "configs/demo_prompt.txt").read_text()[:1500]}
@@ -89,3 +91,15 @@ def test_four_commands_lead_to_two_tenants_that_share(tmp_path, monkeypatch):
             }
         assert totals["own_tokens"] + totals["borrowed_tokens"] == borrowed + own
         assert totals["borrowed_tokens"] >= borrowed
+
+        token = load_settings(Path("safekv.yaml")).gateway.metrics_token.get_secret_value()
+        url, checks = on_free_ports("http://127.0.0.1:8080/metrics"), {}
+        while len(checks) < 5:
+            time.sleep(0.5)
+            metrics = httpx.get(url, headers={"Authorization": f"Bearer {token}"}).text
+            checks = {
+                route: outcome
+                for outcome, route in re.findall(r'outcome="(.*)",route="(.*)"', metrics)
+            }
+        assert checks.pop("embeddings") == "not served"
+        assert set(checks.values()) == {"passed"}
