@@ -4,12 +4,14 @@ import argparse
 import asyncio
 import json
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 from rich.text import Text
 
+from safekv.commands import remote
 from safekv.commands.log_options import FILE_HELP, BadRows, add_model
-from safekv.commands.options import add_config, add_json
+from safekv.commands.options import add_json
 from safekv.errors import UserError
 from safekv.request_log import BadRow, Rendered, Renderer, Request, read_log
 from safekv.request_log.blocks import SharedBlocks, shared_blocks
@@ -28,34 +30,71 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     source("--text", help="the prompt itself")
     parser.add_argument("--id", help="which row of a file that holds several: its id, or its line")
     add_model(parser, required=False)
-    add_config(parser)
+    meaning = "also ask the running detector what this prompt would borrow now, and why no more"
+    parser.add_argument("--live", action="store_true", help=meaning)
+    meaning = "with --live: whose prompt it is (default: a new tenant with the default policy)"
+    parser.add_argument("--tenant", metavar="NAME", help=meaning)
+    remote.add_remote(parser)
     add_json(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if not arguments.live and (arguments.tenant or arguments.admin or arguments.ready_file):
+        raise UserError("--tenant, --admin and --ready-file go with --live")
     settings, bad_rows = load_settings(arguments.config), BadRows()
     if not (request := _chosen_request(arguments, bad_rows)):
         return bad_rows.exit_status()
-    renderer = Renderer(arguments.model or settings.engine.model, arguments.chat_template)
-    block_size = arguments.block_size or settings.engine.block_size
+    engine = _live_engine(arguments) if arguments.live else dict(settings.engine)
+    renderer = Renderer(arguments.model or engine["model"], arguments.chat_template)
+    block_size = arguments.block_size or engine["block_size"]
+    live = None
+    if arguments.live:
+        question = {"tenant": arguments.tenant, "model": engine["model"]}
+        live = remote.post(arguments, "explain", token_ids=renderer.token_ids(request), **question)
     boundary = asyncio.run(_find(settings.detector, request, renderer.render(request)))
     blocks = shared_blocks(boundary, renderer, settings.detector, block_size)
     if arguments.json:
-        found = boundary.verdict.finding
-        report = {
-            "private_from": boundary.offset,
-            "tier": found and found.tier,
-            "reason": boundary.reason,
-            "tokens": blocks.tokens,
-            "shared_tokens": blocks.shared_tokens,
-            "lost_tokens": blocks.lost_tokens,
-        }
-        print(json.dumps(report | ({"field": boundary.left_out.name} if boundary.left_out else {})))
+        print(json.dumps(_report(boundary, blocks) | ({"live": live} if live else {})))
     else:
         console = Console(soft_wrap=True, highlight=False)
         console.print(_coloured(boundary, blocks.shared_chars))
         console.print(Text("\n" + _summary(boundary, blocks, block_size)))
+        if live:
+            console.print(Text("\n" + printable(_live_summary(live))))
     return bad_rows.exit_status()
+
+
+def _live_engine(arguments: argparse.Namespace) -> dict[str, Any]:
+    """`--model` may also be a folder with the tokenizer of the one model that is served."""
+    engines: dict[str, dict[str, Any]] = {
+        engine["model"]: engine for engine in remote.get(arguments, "status")["engines"]
+    }
+    if not engines:
+        raise UserError("no engine is connected to the detector, so nothing promoted is lent")
+    if arguments.model not in engines and len(engines) > 1:
+        raise UserError(f"name one of the engines' models with --model: {', '.join(engines)}")
+    return engines.get(arguments.model) or next(iter(engines.values()))
+
+
+def _report(boundary: Boundary, blocks: SharedBlocks) -> dict[str, Any]:
+    found = boundary.verdict.finding
+    return {
+        "private_from": boundary.offset,
+        "tier": found and found.tier,
+        "reason": boundary.reason,
+        "tokens": blocks.tokens,
+        "shared_tokens": blocks.shared_tokens,
+        "lost_tokens": blocks.lost_tokens,
+    } | ({"field": boundary.left_out.name} if boundary.left_out else {})
+
+
+def _live_summary(live: dict[str, Any]) -> str:
+    who = repr(live["tenant"]) if live["tenant"] else "a new tenant"
+    if live["tenant"] and not live["is_listed"]:
+        who += ", which the settings and the keys do not list"
+    lines = [f"Now, for {who}, with the policy `{live['policy']}`:"]
+    lines += [f"  On {', '.join(one['engines'])}: {one['message']}" for one in live["answers"]]
+    return "\n".join(lines)
 
 
 def _chosen_request(arguments: argparse.Namespace, bad_rows: BadRows) -> Request | None:

@@ -78,12 +78,20 @@ class Renderer:
     def conversation(self, request: Request) -> list[Json]:
         """The messages as the chat template is given them."""
         messages = request.messages
-        if request.api == "anthropic" and not self._takes_late_system:
-            messages = _system_first(messages, "")
+        if (
+            request.api == "anthropic"
+            and _has_late_system(messages)
+            and not self._takes_late_system
+        ):
+            text, others = _split_system(messages, "")
+            messages = [{"role": "system", "content": [text]}, *others]
+        head = []
         if any(m["role"] == "developer" for m in messages) and not self._knows_developer:
-            renamed = [m | {"role": "system"} if m["role"] == "developer" else m for m in messages]
-            messages = _system_first(renamed, "\n\n")
-        return [as_sent(message, as_parts=self._takes_parts) for message in messages]
+            messages = [m | {"role": "system"} if m["role"] == "developer" else m for m in messages]
+            if _has_late_system(messages):
+                text, messages = _split_system(messages, "\n\n")
+                head = [{"role": "system", "content": text}]
+        return head + [as_sent(message, as_parts=self._takes_parts) for message in messages]
 
     def _known(self, token_ids: list[int], request: Request) -> list[int]:
         if not 0 <= min(token_ids) <= max(token_ids) < len(self.tokenizer):
@@ -138,9 +146,11 @@ def as_sent(message: Json, *, as_parts: bool = False) -> Json:
     return sent | {"content": "\n".join(filter(None, texts))}
 
 
-def _system_first(messages: list[Json], separator: str) -> list[Json]:
-    if not any(message["role"] == "system" for message in messages[1:]):
-        return messages
-    texts = ["\n".join(m["content"]) for m in messages if m["role"] == "system"]
-    system = {"role": "system", "content": [separator.join(filter(None, texts))]}
-    return [system, *(message for message in messages if message["role"] != "system")]
+def _has_late_system(messages: list[Json]) -> bool:
+    return any(message["role"] == "system" for message in messages[1:])
+
+
+def _split_system(messages: list[Json], separator: str) -> tuple[str, list[Json]]:
+    """The text of all system messages, and the other messages."""
+    texts = ("\n".join(m["content"]) for m in messages if m["role"] == "system")
+    return separator.join(filter(None, texts)), [m for m in messages if m["role"] != "system"]
