@@ -23,7 +23,7 @@ FOR_THESE_TESTS = """
 
 
 @contextmanager
-def running_sglang(folder, model, arguments, **variables):
+def running_sglang(folder, model, arguments, is_mla=False, **variables):
     """Gives its URL, the address at which it seeks the detector, and its log."""
     if [name for _, name in socket.if_nameindex()] != ["lo"]:
         pytest.fail("SGLang listens on all interfaces: use `make test-sglang`")
@@ -32,9 +32,12 @@ def running_sglang(folder, model, arguments, **variables):
     url, link, log = f"http://127.0.0.1:{port}", f"ipc://{folder}/link", folder / "log"
     arguments = f"{FOR_SAFEKV} {FOR_THESE_TESTS} {arguments} --port {port}".split()
     variables |= {"SAFEKV_DETECTOR": link, "HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
+    program = (
+        [Path(__file__).with_name("launch_mla.py")] if is_mla else ["-m", "sglang.launch_server"]
+    )
     with log.open("w") as output:
         server = subprocess.Popen(
-            [PYTHON, "-m", "sglang.launch_server", "--model-path", model, *arguments],
+            [PYTHON, *program, "--model-path", model, *arguments],
             env=os.environ | variables,
             stdout=output,
             stderr=output,

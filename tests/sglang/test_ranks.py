@@ -74,7 +74,7 @@ def sglang(request, tmp_path):
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(model)
     tokenizer.save_pretrained(model)
     arguments = "--tp 2 --chunked-prefill-size 256 --max-total-tokens 49152"
-    with running_sglang(tmp_path, model, arguments, **TWO_RANKS) as server:
+    with running_sglang(tmp_path, model, arguments, options is MLA, **TWO_RANKS) as server:
         server.model, server.tokenizer = str(model), tokenizer
         yield server
 
