@@ -94,6 +94,10 @@ class Calibration(BaseModel):
             return self.roc_auc < LEAST_TRIAL_AUC
         return len(self.scores) >= len(CALIBRATION)
 
+    def next_cases(self, count: int) -> Sequence[Case]:
+        done = len(self.scores)
+        return CALIBRATION[done : TRIAL_CASES if done < TRIAL_CASES else None][:count]
+
     @property
     def roc_auc(self) -> float:
         private, harmless = self._scores(is_private=True), self._scores(is_private=False)

@@ -84,8 +84,8 @@ class Validator:
         try:
             record = self.calibration = self.calibration or await self._begin(salt)
             while not record.is_finished:
-                case = CALIBRATION[len(record.scores)]
-                record.scores.append(await self._score_case(case, salt, record.thinks))
+                cases = record.next_cases(self._settings.concurrency)
+                record.scores += await self._score_cases(cases, salt, record.thinks)
         except Unavailable as error:
             log.info("Tier 3 is not calibrated yet: %s", error)
             return False
@@ -102,14 +102,18 @@ class Validator:
         model = await self._llm.name()
         if self._state_dir and (record := Calibration.recall(self._state_dir, model)):
             cases = CALIBRATION[:RECHECKED_CASES]
-            if record.agrees_with([await self._score_case(c, salt, record.thinks) for c in cases]):
+            if record.agrees_with(await self._score_cases(cases, salt, record.thinks)):
                 return record
         at_once = [await self._ask_case(case, salt, thinks=False) for case in CALIBRATION[:2]]
         return Calibration(model=model, thinks=at_once == [None, None])
 
-    async def _score_case(self, case: Case, salt: str, thinks: bool) -> float:
-        score = await self._ask_case(case, salt, thinks)
-        return 1.0 if score is None else score
+    async def _score_cases(self, cases: Sequence[Case], salt: str, thinks: bool) -> list[float]:
+        asked = [asyncio.create_task(self._ask_case(case, salt, thinks)) for case in cases]
+        try:
+            return [1.0 if score is None else score for score in await asyncio.gather(*asked)]
+        finally:
+            for task in asked:
+                task.cancel()
 
     async def _ask_case(self, case: Case, salt: str, thinks: bool) -> float | None:
         messages = messages_about(case.text, case.doubt, len(case.text))
