@@ -197,3 +197,9 @@ def test_no_shipped_rule_hides_a_private_value_from_tier_2(rules, text):
 def test_colour_codes_do_not_split_a_value(rules, escape):
     text = "to ^[1;32mada.v^[0m@^[36mwrenpost.net^[0m".replace("^", escape)
     assert rules.first_match(text).start == text.index("ada.v")
+
+
+@pytest.mark.parametrize("text", ["HR–204817", "паспорт 204817", "O’Hara 204817"])
+def test_a_pattern_matches_the_unusual_characters_that_it_spells(tmp_path, text):
+    rules = load(tmp_path, f"version: 1\nrules:\n- id: a\n  pattern: '{text[:-6]}[0-9]{{6}}'\n")
+    assert rules.first_match(f"see {text}").start == 4

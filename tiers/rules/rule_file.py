@@ -35,6 +35,7 @@ _MISTAKES = {
     ),
 }
 """Patterns that compile, and then never match what their author meant."""
+_LITERAL = re.compile(r"\\.|\[(?:\\.|[^]\\])*]|(?P<unusual>[^\x00-\x7f])")
 _BULLET = re.compile(r"\A(?:[-*+–—]\s+(?:\[[ xX]\]\s+)?|[•·◦▪‣]\s*|\d{1,6}[.)]\s+)")
 _SEVERAL_KEYWORDS = re.compile(r"[;\t]|,[^ \d]|, .*, ")
 """One comma and a space are part of a name, as in "Tarn, Inc"."""
@@ -62,6 +63,7 @@ class Entry(Section):
         for mistake, advice in _MISTAKES.items():
             if re.search(mistake, pattern):
                 raise ValueError(advice)
+        pattern = _LITERAL.sub(_in_plain_spelling, pattern)
         if _unrolled_length(pattern) > MAX_REPEAT:
             raise ValueError(f"its repeats come to more than the limit of {MAX_REPEAT:,}")
         try:
@@ -86,6 +88,12 @@ class Entry(Section):
         if self.check and has_keywords:
             raise ValueError("`check` goes with `pattern`")
         return self
+
+
+def _in_plain_spelling(token: re.Match[str]) -> str:
+    """A rule never sees an en dash or a Cyrillic о, so its pattern must not ask for one."""
+    plain = normalise(token[0]).text if token["unusual"] else token[0]
+    return token[0] if plain == token[0] else f"(?:{re.escape(plain)})"
 
 
 def _unrolled_length(pattern: str) -> int:
