@@ -79,7 +79,7 @@ class Llm:
         if self._session is None:
             key = self._settings.api_key
             headers = {"Authorization": f"Bearer {key.get_secret_value()}"} if key else None
-            self._session = aiohttp.ClientSession(headers=headers)
+            self._session = aiohttp.ClientSession(headers=headers, timeout=aiohttp.ClientTimeout())
         method, url = "POST" if body else "GET", f"{self._settings.url}/{route}"
         limit = MAX_REPLY_BYTES + REPLY_BYTES_PER_TOKEN * (body["max_tokens"] if body else 0)
         async with self._session.request(method, url, json=body, allow_redirects=False) as reply:
