@@ -4,7 +4,7 @@ TORCH ?= torch==2.13.0
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: weights demo test test-vllm test-sglang-cache test-sglang reference lint
+.PHONY: weights demo test test-vllm test-vllm-models test-sglang-cache test-sglang reference lint
 .PHONY: test-request-types test-litellm test-quick-start
 
 demo: $(INSTALLED)
@@ -15,6 +15,10 @@ test: $(INSTALLED)
 
 test-vllm: $(INSTALLED)
 	tests/vllm/run.sh
+
+# A real server for each layout of KV cache, and two behind a router. About ten minutes.
+test-vllm-models: $(INSTALLED)
+	$(BIN)/pytest tests/vllm/models
 
 test-sglang-cache: $(INSTALLED)
 	tests/sglang/run.sh cache

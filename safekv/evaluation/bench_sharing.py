@@ -8,17 +8,20 @@ import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
+from pathlib import Path
 from statistics import median
 from typing import Any
 
 from detector.web import cancel_on_signals, listen, serving
 from safekv.embedded.settings import EmbeddedSettings
-from safekv.evaluation import ttft, vllm_server
+from safekv.errors import UserError
+from safekv.evaluation import ttft, vllm_models, vllm_server
 from safekv.evaluation.rig import running_rig, salt, tokenizer
 from safekv.evaluation.ttft import Sample
 from safekv.story import CARD_OF_A, PAYMENT, SYSTEM_PROMPT, settled
+from serving_hooks.scope import Policy
 from serving_hooks.settings import HookSettings
 
 SHARED_TOKENS, PRIVATE_TOKENS = 2_000, 119
@@ -27,26 +30,46 @@ KVGOV_ESTIMATE = 0.928
 
 _LAYER_PARAMETERS = 106_000_000
 """Of the model that both engines serve here, without its embeddings."""
+_RANDOM_MODEL = {"repeats": 6, "hidden_size": 512, "intermediate_size": 2048}
+"""Large enough that a prefill outweighs the rest of a request."""
 _ROUND = ("uncached", "isolated", *("global", "safekv", "fully_cached") * 3)
 """The arms that hit are cheap, and the result rests on the small gap between two of them."""
 
 Ask = Callable[[Sequence[int], str], Awaitable[Sample]]
+Start = Callable[[str], AbstractAsyncContextManager[Callable[[], Awaitable[Ask]]]]
 Samples = Mapping[str, Sequence[Sample]]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--engine", choices=_ENGINES, default="embedded")
+    parser.add_argument("--engine", choices=_ENGINES, default="embedded", help="the engine to time")
+    parser.add_argument(
+        "--layout",
+        choices=["full", *vllm_models.LAYOUTS],
+        default="full",
+        help="the model's kinds of layers. All but `full` need vLLM, and have random weights",
+    )
 
 
 def measure(arguments: argparse.Namespace) -> dict[str, Any]:
-    try:
-        halves = asyncio.run(_run(arguments.engine, num_rounds=1 if arguments.quick else 5))
-    except asyncio.CancelledError:
-        raise KeyboardInterrupt from None
-    return {"engine": arguments.engine, "threads": vllm_server.num_threads(), **summarise(halves)}
+    engine, layout = arguments.engine, arguments.layout
+    if layout != "full" and engine != "vllm":
+        raise UserError(f"--layout {layout} needs --engine vllm")
+    with tempfile.TemporaryDirectory(dir="/tmp") as name:
+        folder, num_parameters = Path(name), _LAYER_PARAMETERS
+        start: Start = _ENGINES[engine]
+        if layout != "full":
+            num_parameters = vllm_models.save_model(folder, layout, **_RANDOM_MODEL)
+            start = partial(_vllm, weights=folder, dtype=vllm_models.LAYOUTS[layout].get("dtype"))
+        _say(f"Starting the {engine} engine and the detector")
+        try:
+            halves = asyncio.run(_run(start, f"ipc://{folder}/link", 1 if arguments.quick else 5))
+        except asyncio.CancelledError:
+            raise KeyboardInterrupt from None
+    about = {"engine": engine, "layout": layout, "threads": vllm_server.num_threads()}
+    return about | summarise(halves, num_parameters)
 
 
-async def _run(engine: str, num_rounds: int) -> list[Samples]:
+async def _run(start: Start, link: str, num_rounds: int) -> list[Samples]:
     cancel_on_signals()
     draw = random.Random(0)
     shared = _tokens(SYSTEM_PROMPT, SHARED_TOKENS)
@@ -61,36 +84,35 @@ async def _run(engine: str, num_rounds: int) -> list[Samples]:
         "uncached": lambda: ([*draw.sample(shared, 8), *prompt()[8:]], everyones),
         "isolated": lambda: (prompt(), secrets.token_hex()),
         "global": lambda: (prompt(), everyones),
-        "safekv": lambda: (prompt(), salt(secrets.token_hex())),
+        "safekv": lambda: (prompt(), salt(secrets.token_hex(), Policy.BORROWS)),
         "fully_cached": lambda: (repeated, everyones),
     }
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
-        link = f"ipc://{folder}/link"
-        _say(f"Starting the {engine} engine and the detector")
-        # Tier 3 would ask the engine while it is timed. Without it, doubt stays private.
-        detector = running_rig(listen=link, tier3={"enabled": False})
-        async with _ENGINES[engine](link) as ready, detector as rig:
-            ask = await ready()
-            await rig.admin.until(lambda status: status["engines"], 120)
-            _say("Two tenants send the prefix, and the tiers judge it")
-            for _ in range(rig.detector.min_tenants):
-                await ask(*arms["safekv"]())
-            await ask(*arms["fully_cached"]())
-            await settled(rig.admin)
+    # Tier 3 would ask the engine while it is timed. Without it, doubt stays private.
+    async with start(link) as ready, running_rig(listen=link, tier3={"enabled": False}) as rig:
+        ask = await ready()
+        await rig.admin.until(lambda status: status["engines"], 120)
+        _say("The voters send the prefix, and the tiers judge it")
+        for _ in range(rig.detector.min_tenants):
+            await ask(prompt(), salt(secrets.token_hex()))
+        await settled(rig.admin)
+        # These wait behind a seed. Where layers keep state only where a prompt ends or branches,
+        # the second gives global sharing its state at the end of the prefix, too.
+        await ask(*arms["fully_cached"]())
+        await ask(*arms["global"]())
 
-            halves: list[dict[str, list[Sample]]] = [defaultdict(list), defaultdict(list)]
-            for number in range(2 * num_rounds):
-                _say(f"Round {number + 1} of {2 * num_rounds}")
-                for arm in draw.sample(_ROUND, len(_ROUND)):
-                    halves[number // num_rounds][arm].append(await ask(*arms[arm]()))
+        halves: list[dict[str, list[Sample]]] = [defaultdict(list), defaultdict(list)]
+        for number in range(2 * num_rounds):
+            _say(f"Round {number + 1} of {2 * num_rounds}")
+            for arm in draw.sample(_ROUND, len(_ROUND)):
+                halves[number // num_rounds][arm].append(await ask(*arms[arm]()))
     return list(halves)
 
 
-def summarise(halves: Sequence[Samples]) -> dict[str, Any]:
+def summarise(halves: Sequence[Samples], num_parameters: int = _LAYER_PARAMETERS) -> dict[str, Any]:
     whole = {arm: [sample for half in halves for sample in half[arm]] for arm in _ROUND}
     cold = whole["uncached"] + whole["isolated"]
     cold_hit_rate = sum(s.cached_tokens for s in cold) / sum(s.prompt_tokens for s in cold)
-    cold_flops = max(2 * _LAYER_PARAMETERS * s.prompt_tokens / s.seconds for s in cold)
+    cold_flops = max(2 * num_parameters * s.prompt_tokens / s.seconds for s in cold)
     by_half = [_retained(half, "global") for half in halves]
     cached = {arm: [sample.cached_tokens for sample in samples] for arm, samples in whole.items()}
     return {
@@ -137,8 +159,8 @@ def _tokens(text: str, length: int) -> list[int]:
 
 
 @asynccontextmanager
-async def _vllm(link: str) -> AsyncIterator[Callable[[], Awaitable[Ask]]]:
-    with vllm_server.launch(detector=link) as server:
+async def _vllm(link: str, **options: Any) -> AsyncIterator[Callable[[], Awaitable[Ask]]]:
+    with vllm_server.launch(detector=link, **options) as server:
 
         async def ready() -> Ask:
             await asyncio.to_thread(server.wait_until_ready)
@@ -163,7 +185,7 @@ async def _embedded(link: str) -> AsyncIterator[Callable[[], Awaitable[Ask]]]:
             yield ready
 
 
-_ENGINES = {"vllm": _vllm, "embedded": _embedded}
+_ENGINES: dict[str, Start] = {"vllm": _vllm, "embedded": _embedded}
 
 
 def _say(step: str) -> None:

@@ -1,4 +1,7 @@
-"""Small models of random weights, one for each layout of KV cache that vLLM's CPU build runs."""
+"""Small models of random weights, one for each layout of KV cache that vLLM's CPU build runs.
+
+It runs no Mamba layers as such. Linear attention and convolutions keep their state in the same way.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -33,19 +36,9 @@ LAYOUTS: dict[str, dict[str, Any]] = {
         "intermediate_size_mlp": 256,
         "head_dim": 64,
     },
-    "mamba": {
-        "model_type": "granitemoehybrid",
-        "layer_types": ["mamba", "attention"],
-        "mamba_n_heads": 4,
-        "mamba_d_state": 16,
-        # The CPU build fails on a prompt of more than one chunk.
-        "mamba_chunk_size": 4096,
-        "num_local_experts": 0,
-        "num_experts_per_tok": 0,
-        "shared_intermediate_size": 256,
-    },
     "linear": {
         "model_type": "qwen3_next",
+        "dtype": "bfloat16",  # The only type that the CPU kernel takes.
         "num_experts": 2,
         "num_experts_per_tok": 2,
         "moe_intermediate_size": 128,

@@ -88,9 +88,7 @@ def launch(
     `detector` is the hook's SAFEKV_DETECTOR. With None, vLLM runs as it comes, with no hook.
     `weights` is the folder of another model, which is served with this one's name and tokenizer.
     """
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    port = free_port()
     # The `vllm` command of the CPU build fails on a lookup of its own name.
     command = [vllm_environment.find_python("server"), "-m", "vllm.entrypoints.openai.api_server"]
     command += ["--host=127.0.0.1", f"--port={port}", "--max-model-len=4096"]
@@ -100,7 +98,7 @@ def launch(
     command += ["--enforce-eager", "--enable-prompt-tokens-details", *options]
     environment = vllm_environment.variables() | {
         "OMP_NUM_THREADS": str(num_threads()),
-        "VLLM_CPU_KVCACHE_SPACE": "2",
+        "VLLM_CPU_KVCACHE_SPACE": "1" if weights else "2",
         "VLLM_CPU_OMP_THREADS_BIND": "nobind",
     }
     if detector:
@@ -120,6 +118,12 @@ def launch(
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
 
 
 def cpu_flags() -> set[str]:

@@ -14,9 +14,9 @@ from safekv.admin_client import AdminClient
 from safekv.evaluation.vllm_server import VllmServer, launch
 from safekv.settings import Settings
 from safekv.stack import running_stack
-from tests.vllm.tenants import ADAPTERS, SALT_SECRET
+from tests.vllm.tenants import ADAPTERS, SALT_SECRET, TENANTS
 
-collect_ignore = ["contract"]
+collect_ignore = ["contract", "models"]
 
 
 @pytest.fixture(scope="session")
@@ -46,6 +46,8 @@ def vllm_server(link, tmp_path_factory):
 def stack(vllm_server, link):
     """What `safekv up` runs, on a loop of its own that outlasts each test's."""
     gateway = {"port": 0, "upstream": vllm_server.url, "salt_secret": SALT_SECRET}
+    # The gateway's check of its upstream would move the counters under a test.
+    gateway |= {"tenants": TENANTS, "check_upstream": False}
     detector = {"listen": link, "tier3": {"timeout_seconds": 300}}
     settings = Settings.model_validate({"gateway": gateway, "detector": detector})
     loop, parts = asyncio.new_event_loop(), AsyncExitStack()

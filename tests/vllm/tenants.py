@@ -1,5 +1,8 @@
-from serving_hooks.scope import derive_salt
+from safekv import story
+from serving_hooks.scope import Policy, derive_salt
 
+TENANTS = story.TENANTS
+"""A, B, C, E and F vote. D, G and the guessers have the default policy."""
 SALT_SECRET = "a secret for the end-to-end tests"
-SALT_OF_A = derive_salt(SALT_SECRET.encode(), "tenant:tenant-a")
+SALT_OF_A = derive_salt(SALT_SECRET.encode(), "tenant:A", policy=Policy.DETECTED)
 ADAPTERS = ("legal", SALT_OF_A)

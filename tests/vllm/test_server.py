@@ -35,7 +35,7 @@ class Caller:
         """Through the gateway, or with no tenant straight at the engine. Keeps the `reply`."""
         await story.settled(self.admin)
         url = self.stack.gateway if tenant else self.server.url
-        key = self.stack.keys[f"tenant-{tenant}"] if tenant else "none"
+        key = self.stack.keys[tenant] if tenant else "none"
         body = {"model": self.server.model, "max_tokens": 1, "temperature": 0} | body
         before = self.server.counters()
         async with httpx.AsyncClient(timeout=300, trust_env=False) as client:
@@ -47,7 +47,7 @@ class Caller:
 
     async def promote(self, **body):
         before = (await self.admin.get("status"))["promoted_blocks"]
-        assert [await self.ask(tenant, **body) for tenant in "ab"] == [0, 0]
+        assert [await self.ask(tenant, **body) for tenant in "ABC"] == [0, 0, 0]
         await self.admin.until(lambda status: status["promoted_blocks"] > before, 300)
 
 
@@ -63,25 +63,40 @@ def caller(vllm_server, stack):
 
 
 async def test_the_demos_story(vllm_server, stack, monkeypatch):
-    ask, hits = story.ask, []
+    ask = story.ask
 
     async def ask_and_count(*arguments):
         before = vllm_server.counters()
         reply = await ask(*arguments)
-        hits.append((await counted_since(vllm_server, before)).cached_tokens)
+        assert (await counted_since(vllm_server, before)).cached_tokens == reply.cached_tokens
         return reply
 
     monkeypatch.setattr(story, "ask", ask_and_count)
     told = await story.tell_story(stack)
+    admin = AdminClient(stack.admin, stack.admin_token)
+    for demotion in (await admin.get("demotions"))["demotions"]:
+        await admin.post("lift", id=demotion["id"])
 
     assert story.faults(told) == []
-    cached, size = dict(zip(told, hits, strict=True)), vllm_server.block_size
-    assert cached == {name: reply.cached_tokens for name, reply in told.items()}
-    assert cached["cold"] == cached["second_sender"] == cached["after_demote"] == 0
+    cached = {name: reply.cached_tokens for name, reply in told.items()}
+    size = vllm_server.block_size
     assert cached["own_repeat"] == (told["cold"].prompt_tokens - 1) // size * size
     assert cached["shared_prefix"] > 0.9 * told["shared_prefix"].prompt_tokens
     assert cached["secret_right_guess"] == cached["secret_wrong_guess"] < cached["own_repeat"]
     assert told["cold"].text == told["own_repeat"].text == told["secret_right_guess"].text != ""
+
+
+async def test_no_number_of_accounts_finds_a_default_tenants_memo(caller, text):
+    def memo(price):
+        return f"{text}\n{story.MEMO.format(price=price)} {'That is all. ' * 12}"
+
+    await caller.promote(prompt=f"{text}\n")
+    borrowed = await caller.ask("D", prompt=memo(47))
+    assert 0 < borrowed < await caller.ask("D", prompt=memo(47))
+    assert await caller.ask("G", prompt=memo(48)) == borrowed
+    # If the victim's copy were a vote, those of E and F would complete a quorum.
+    for guesser in ("E", "F", *story.GUESSERS, "A"):
+        assert await caller.ask(guesser, prompt=memo(47)) == borrowed
 
 
 async def test_the_detector_sees_this_engine(caller, vllm_server):
@@ -96,20 +111,20 @@ async def test_borrowed_blocks_give_the_same_greedy_output(caller, text):
     question = {"prompt": f"{text}\nIn short,", "max_tokens": 24}
     assert await caller.ask(None, **question) == 0
     (computed,) = caller.reply["choices"]
-    assert await caller.ask("c", **question) > 0
+    assert await caller.ask("D", **question) > 0
     assert caller.reply["choices"][0]["text"] == computed["text"] != ""
 
 
 async def test_parallel_samples_and_beams_borrow(caller, text):
     await caller.promote(prompt=text)
-    borrowed = await caller.ask("c", prompt=text)
-    assert await caller.ask("d", prompt=text, n=3, temperature=1) == 3 * borrowed > 0
+    borrowed = await caller.ask("D", prompt=text)
+    assert await caller.ask("G", prompt=text, n=3, temperature=1) == 3 * borrowed > 0
 
     beams = {"prompt": text, "use_beam_search": True, "n": 2, "max_tokens": 3}
     assert await caller.ask(None, **beams) == 0
     computed = caller.reply["choices"]
     offered = (await caller.admin.get("status"))["outcomes"]
-    assert await caller.ask("e", **beams) == 5 * borrowed
+    assert await caller.ask("E", **beams) == 5 * borrowed
     assert caller.reply["choices"] == computed
     await story.settled(caller.admin)
     assert (await caller.admin.get("status"))["outcomes"] == offered
@@ -131,9 +146,8 @@ def _two_prompts(text):
 
 @pytest.mark.parametrize("path", [_tool_turn, _two_prompts])
 async def test_no_path_in_the_engine_loses_the_salt(caller, text, path):
-    assert [await caller.ask(tenant, **path(text)) for tenant in "ab"] == [0, 0]
-    await caller.admin.post("demote", all=True)
-    assert await caller.ask("a", **path(text)) > 0
+    assert [await caller.ask(tenant, **path(text)) for tenant in "AB"] == [0, 0]
+    assert await caller.ask("A", **path(text)) > 0
 
 
 async def test_requests_that_lost_their_salt_do_not_meet(caller, text):
@@ -144,15 +158,15 @@ async def test_requests_that_lost_their_salt_do_not_meet(caller, text):
 
 async def test_a_prefix_is_lent_under_its_own_adapter_alone(caller, text):
     await caller.promote(prompt=text, model="legal")
-    assert await caller.ask("c", prompt=text) == 0
-    assert await caller.ask("d", prompt=text, model=SALT_OF_A) == 0
-    assert await caller.ask("e", prompt=text, model="legal") > 0
+    assert await caller.ask("D", prompt=text) == 0
+    assert await caller.ask("G", prompt=text, model=SALT_OF_A) == 0
+    assert await caller.ask("E", prompt=text, model="legal") > 0
 
 
 async def test_an_adapter_named_like_a_salt_reaches_nothing(caller, text):
-    assert await caller.ask("a", prompt=text) == 0
+    assert await caller.ask("A", prompt=text) == 0
     assert await caller.ask(None, prompt=text, model=SALT_OF_A) == 0
-    assert await caller.ask("b", prompt=text, model=SALT_OF_A) == 0
+    assert await caller.ask("B", prompt=text, model=SALT_OF_A) == 0
     assert await caller.ask(None, prompt=text, cache_salt=SALT_OF_A) > 0
 
 

@@ -1,0 +1,54 @@
+"""A real server for each layout of KV cache, with a small model of random weights."""
+
+import asyncio
+
+import httpx
+import pytest
+
+from safekv.evaluation.rig import running_rig, salt, tokenizer
+from safekv.evaluation.vllm_models import LAYOUTS, save_model
+from safekv.evaluation.vllm_server import launch
+from safekv.story import SYSTEM_PROMPT, settled
+from serving_hooks.scope import Policy
+
+NUM_SHARED = 320
+"""More than two windows."""
+
+
+def encode(text):
+    return tokenizer().encode(text, add_special_tokens=False)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+async def test_a_borrowers_output_equals_a_cold_runs(layout, link, tmp_path):
+    head, question = encode(SYSTEM_PROMPT)[:NUM_SHARED], encode(" Which is it? " * 10)
+
+    async def ask(prompt, cache_salt):
+        body = {"prompt": prompt, "cache_salt": cache_salt, "temperature": 0, "logprobs": 0}
+        async with httpx.AsyncClient(timeout=300, trust_env=False) as client:
+            reply = (await client.post(f"{server.url}/v1/completions", json=body)).json()
+        (choice,), details = reply["choices"], reply["usage"]["prompt_tokens_details"]
+        return details["cached_tokens"], choice["text"], choice["logprobs"]["token_logprobs"]
+
+    save_model(tmp_path, layout)
+    with launch(
+        detector=link, weights=tmp_path, dtype=LAYOUTS[layout].get("dtype", "float32")
+    ) as server:
+        async with running_rig(listen=link, tier3={"enabled": False}) as rig:
+            await asyncio.to_thread(server.wait_until_ready)
+            await rig.admin.until(lambda s: any(one["connected"] for one in s["engines"]), 120)
+            for voter in ("One", "Two", "Three"):
+                await ask(head + encode(f" {voter} more thing to say. " * 10), salt(voter))
+            await settled(rig.admin)
+            if layout != "chunked":
+                # No request comes meanwhile, so the idle engine must wake for the seed.
+                await rig.admin.until(lambda s: s["engines"][0]["counters"].get("seed_tokens"), 60)
+
+            cached, text, logprobs = await ask(head + question, salt("a", Policy.BORROWS))
+            cold = await ask(head + question, "cold")
+            other_head = await ask([*head[:-8], *head[:8], *question], "another")
+        assert "SafeKV fault" not in server.log.read_text()
+
+    assert (cached, cold[0]) == (NUM_SHARED, 0)
+    assert (text, logprobs) == (cold[1], pytest.approx(cold[2], abs=1e-3))
+    assert other_head[2] != pytest.approx(cold[2], abs=1e-2), "the head does not move the output"
