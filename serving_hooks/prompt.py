@@ -48,7 +48,7 @@ class Offer(NamedTuple):
 
     start: int
     digests: list[Digest]
-    copies: list[tuple[Sequence[Key], str]]
+    copies: list[tuple[list[Key], str]]
     """Each copy's keys and creator. The engine may have evicted any block, and a key is empty
     where the copy never had one."""
 

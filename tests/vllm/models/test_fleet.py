@@ -3,7 +3,6 @@
 import asyncio
 import subprocess
 from contextlib import ExitStack, contextmanager
-from itertools import count
 
 import httpx
 
@@ -49,9 +48,10 @@ class Caller:
             await asyncio.sleep(0.01)
 
     async def session_on(self, replica, tenant):
-        for session in map(str, count()):
+        for session in map(str, range(40)):
             if (await self.ask(tenant, session, ("user", "Hello")))[0] == replica:
                 return session
+        raise AssertionError("the router sends all sessions to one replica")
 
 
 async def test_with_voters_on_one_replica_a_default_tenant_borrows_on_the_other(link, tmp_path):
