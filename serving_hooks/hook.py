@@ -6,11 +6,9 @@ thread, do no I/O and never wait.
 """
 
 import time
-from bisect import bisect_left
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import groupby, islice, repeat, takewhile
-from operator import itemgetter
+from itertools import chain, islice, repeat, takewhile
 
 from serving_hooks import wire
 from serving_hooks.blocks import Digest, Key, Model, unpack_tokens
@@ -19,7 +17,7 @@ from serving_hooks.index import GONE, VisibilityIndex
 from serving_hooks.link import Link
 from serving_hooks.mailbox import Mailbox, Update
 from serving_hooks.outbox import Outbox
-from serving_hooks.prompt import Lookup, Offer, Prompt, Seed
+from serving_hooks.prompt import Borrowed, Lookup, Offer, Prompt, Seed
 from serving_hooks.scope import SEED_ACCOUNT, VALIDATOR_ACCOUNT, Policy
 from serving_hooks.settings import HookSettings
 from serving_hooks.vocabulary import Tokenizer, UnknownTokenizerError, Vocabulary
@@ -217,15 +215,20 @@ class Hook:
             self.counters["seed_tokens"] += len(prompt.token_ids)
         if scope.account in (SEED_ACCOUNT, VALIDATOR_ACCOUNT):
             return
-        borrowed = lookup.borrowed[: bisect_left(lookup.borrowed, (num_cached_blocks,))]
-        self._count(prompt, lookup, num_cached_blocks, len(borrowed))
+        borrowed = [
+            Borrowed(start, digests[: num_cached_blocks - start], creator)
+            for start, digests, creator in lookup.borrowed
+            if start < num_cached_blocks
+        ]
+        num_borrowed = sum(len(run.digests) for run in borrowed)
+        self._count(prompt, lookup, num_cached_blocks, num_borrowed)
         if scope.policy is Policy.ISOLATED or self.mode is Mode.OFF:
             return
 
         if borrowed:
-            self._note_loans(prompt, borrowed)
+            self._note_loans(prompt, borrowed, num_borrowed)
         if prompt.may_lend:
-            borrowed_until = borrowed[-1][0] + 1 if borrowed else 0
+            borrowed_until = borrowed[-1].end if borrowed else 0
             self._offer_declared(prompt, borrowed_until)
             if scope.policy is Policy.DETECTED:
                 self._publish(prompt, num_cached_blocks, borrowed_until)
@@ -303,27 +306,26 @@ class Hook:
         found, borrowed = lookup.keys, lookup.borrowed
         for offer in self.offers(prompt):
             for position in range(len(found), offer.start + len(offer.digests)):
-                if not is_resident(key := prompt.keys[position]):
-                    for key, creator in self.copies_at(prompt, offer, position):
-                        if is_resident(key):
-                            borrowed.append(
-                                (position, offer.digests[position - offer.start], creator)
-                            )
-                            break
-                    else:
-                        return
+                if is_resident(prompt.keys[position]):
+                    found.append(prompt.keys[position])
+                    continue
+                copies = self.copies_at(prompt, offer, position)
+                key, creator = next((one for one in copies if is_resident(one[0])), (b"", ""))
+                if not key:
+                    return
+                if not borrowed or (borrowed[-1].end, borrowed[-1].creator) != (position, creator):
+                    borrowed.append(Borrowed(position, [], creator))
+                borrowed[-1].digests.append(offer.digests[position - offer.start])
                 found.append(key)
 
-    def _note_loans(self, prompt: Prompt, borrowed: list[tuple[int, Digest, str]]) -> None:
-        position, last, _ = borrowed[-1]
-        # After a lapse a lookup must also get past the blocks that were the scope's own.
-        digests: Iterable[Digest] = map(itemgetter(1), borrowed)
-        if len(borrowed) <= position:
-            digests = islice(self.model.digests(prompt.adapter, prompt.tokens), position + 1)
-        self._index.note_loan(prompt.keys[0], last, digests)
-        for lender, blocks in groupby(borrowed, key=itemgetter(2)):
-            run = list(blocks)
-            self.mailbox.count_loan(wire.Loan(run[-1][1], len(run), lender, prompt.scope.account))
+    def _note_loans(self, prompt: Prompt, borrowed: list[Borrowed], num_borrowed: int) -> None:
+        digests: Iterable[Digest] = chain.from_iterable(run.digests for run in borrowed)
+        if num_borrowed < (end := borrowed[-1].end):
+            # After a lapse a lookup must also get past the blocks that were the scope's own.
+            digests = islice(self.model.digests(prompt.adapter, prompt.tokens), end)
+        self._index.note_loan(prompt.keys[0], borrowed[-1].digests[-1], digests)
+        for _, run, lender in borrowed:
+            self.mailbox.count_loan(wire.Loan(run[-1], len(run), lender, prompt.scope.account))
 
     def _count(self, prompt: Prompt, lookup: Lookup, num_cached: int, num_borrowed: int) -> None:
         size, num_tokens, counters = self.model.block_size, len(prompt.token_ids), self.counters

@@ -19,15 +19,16 @@ _MAX_LOANS_PER_BORROWER = 4
 
 
 class VisibilityIndex:
-    """When it is full the oldest entries go. They are granted again when a voter misses them."""
+    """When it is full the oldest grants go. They are granted again when a voter misses them."""
 
     def __init__(self, max_blocks: int) -> None:
-        self.entries: OrderedDict[Digest, Entry] = OrderedDict()
+        self.entries: dict[Digest, Entry] = {}
         self.lapsed: OrderedDict[Digest, Entry] = OrderedDict()
         """No longer vouched for. Only a scope that has borrowed one of them may still read it."""
         self.seeded: OrderedDict[Digest, Key] = OrderedDict()
         """SafeKV's own copies. One is lent only while its block is."""
         self._max_blocks = max_blocks
+        self._grants: OrderedDict[int, Grant] = OrderedDict()
         self._loans: OrderedDict[Key, list[frozenset[Digest]]] = OrderedDict()
         self._loans_by_end: WeakValueDictionary[Digest, frozenset[Digest]] = WeakValueDictionary()
 
@@ -39,9 +40,11 @@ class VisibilityIndex:
                 for digest in sent.digests:
                     self._pop(digest)
             entries.update(zip(sent.digests, zip(repeat(grant), count()), strict=False))
-            for _ in range(len(entries) - self._max_blocks):
-                oldest, position = entries.popitem(last=False)[1]
-                oldest.digests[position] = GONE
+            if sent.digests:
+                self._grants[id(grant)] = grant
+            while len(entries) > self._max_blocks:
+                for digest in self._grants.popitem(last=False)[1].digests:
+                    entries.pop(digest, None)
 
     def remove(self, digests: Iterable[Digest]) -> None:
         for digest in digests:
@@ -58,6 +61,7 @@ class VisibilityIndex:
     def clear(self) -> None:
         self.entries.clear()
         self.lapsed.clear()
+        self._grants.clear()
 
     def add_seeded(self, blocks: Iterable[tuple[Digest, Key]]) -> None:
         for digest, key in blocks:
@@ -83,6 +87,8 @@ class VisibilityIndex:
         if entry := self.entries.pop(digest, None):
             grant, position = entry
             grant.digests[position] = GONE
+            if not any(grant.digests):
+                del self._grants[id(grant)]
         return entry
 
 

@@ -33,12 +33,23 @@ class Prompt:
         return self._tokens
 
 
+class Borrowed(NamedTuple):
+    """Consecutive blocks that are read from one account's copy."""
+
+    start: int
+    digests: list[Digest]
+    creator: str
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.digests)
+
+
 @dataclass(slots=True)
 class Lookup:
     keys: list[Key] = field(default_factory=list, repr=False)
     """A resident key for each leading block: the request's own, or else a lent one."""
-    borrowed: list[tuple[int, Digest, str]] = field(default_factory=list)
-    """The position, digest and creator of each block that is lent."""
+    borrowed: list[Borrowed] = field(default_factory=list)
     num_shadow_blocks: int = 0
     """In shadow mode, how long `keys` would have been with borrowing."""
 

@@ -7,18 +7,19 @@ salted hashes and stores under those alone, and vLLM counts references to a lent
 
 from bisect import bisect_right
 from collections.abc import Callable
-from functools import partial
-from itertools import chain, compress, count
+from functools import cached_property, partial
+from itertools import chain, count, groupby
 from operator import attrgetter
-from typing import Any, cast
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
 from vllm.v1.request import Request, RequestStatus
 
-from serving_hooks.blocks import Digest, Key
+from serving_hooks.blocks import Key
 from serving_hooks.borrower import Borrower, RequestState
-from serving_hooks.hook import Hook, Lookup, Offer, Prompt
+from serving_hooks.hook import Hook
+from serving_hooks.prompt import Borrowed, Lookup, Offer, Prompt
 from serving_hooks.scope import SEED_ACCOUNT
 from serving_hooks.vllm.requests import describe
 from serving_hooks.wire import Mode
@@ -104,8 +105,8 @@ class _Choice:
         self._get_stored = pool.get_cached_block
         self._units_per_block = units_per_block
         num_offered = offers[-1].start + len(offers[-1].digests)
-        self._positions = dict(zip(prompt.keys, range(num_offered), strict=False))
-        self._preferred: dict[Key, Key] = {}
+        self._preferred = dict(zip(own := prompt.keys[:num_offered], own, strict=True))
+        """For the request's key of each offered block, the key to try first."""
         self._creators: list[str | None] = [None] * num_offered
         """Empty for the request's own block, and None where that is not known."""
 
@@ -121,25 +122,36 @@ class _Choice:
                     self._creators[start:end] = [creator] * len(digests)
                     break
 
+    @cached_property
+    def _positions(self) -> dict[Key, int]:
+        return dict(zip(self._preferred, count()))
+
     def get_cached_block(self, key: Key, group_ids: list[int]) -> Any:
         blocks = self._get_stored(self._preferred.get(key, key), group_ids)
         return blocks or self._try_each_copy(key, group_ids)
 
-    def borrowed(self, num_hit: int) -> list[tuple[int, Digest, str]]:
+    def borrowed(self, num_hit: int) -> list[Borrowed]:
         creators = self._creators[:num_hit]
         if None in creators:
             # A window, a state or a long block also stands for the positions just before it.
             for position in reversed(range(len(creators) - 1)):
                 if creators[position] is None:
                     creators[position] = creators[position + 1]
-        digests = chain.from_iterable(offer.digests for offer in self._offers)
-        return list(compress(zip(count(), digests, cast(list[str], creators)), creators))
+        digests = list(chain.from_iterable(offer.digests for offer in self._offers))
+        runs, start = [], 0
+        for creator, blocks in groupby(creators):
+            end = start + len(list(blocks))
+            if creator:
+                runs.append(Borrowed(start, digests[start:end], creator))
+            start = end
+        return runs
 
     def _try_each_copy(self, key: Key, group_ids: list[int]) -> Any:
-        if (position := self._positions.get(key)) is None:
+        if key not in self._preferred:
             return None
-        if key in self._preferred and (blocks := self._get_stored(key, group_ids)):
+        if self._preferred[key] != key and (blocks := self._get_stored(key, group_ids)):
             return blocks
+        position = self._positions[key]
         # The rest of a part-filled block is its writer's own text, unless that is a seed.
         is_whole = (position + 1) % self._units_per_block[group_ids[0]] == 0
         offer = self._offers[bisect_right(self._offers, position, key=attrgetter("start")) - 1]

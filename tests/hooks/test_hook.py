@@ -55,7 +55,7 @@ def test_an_entry_that_the_index_dropped_is_not_lent_from_its_grant():
     detector.grant(DIGESTS[:1], {"a": keys_of("a")})
     detector.grant([b"another prefix"], {"b": [b"b0"]})
     assert lent(hook) == [b"a0"]
-    assert hook.hello().counters["indexed_blocks"] == 6
+    assert hook.hello().counters["indexed_blocks"] == 2
 
 
 @pytest.mark.parametrize("place", range(12))
