@@ -3,13 +3,16 @@
 import hmac
 from functools import partial
 
+import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from pydantic import ValidationError
 
 from detector import dashboard, explain, metrics, status
-from detector.controls import Controls, refusal
+from detector.controls import Controls, bad_request, refusal
 from detector.parts import Parts
+from detector.prefix_pages import PrefixPages, Query
 from detector.store import StoreError
 
 MAX_BODY_BYTES = 2**14
@@ -17,25 +20,26 @@ MAX_BODY_BYTES = 2**14
 
 def create_app(parts: Parts, token: str) -> web.Application:
     reader = parts.settings.admin.read_token
-    tokens = [token.encode()]
-    read_tokens = [*tokens, *([reader.get_secret_value().encode()] if reader else [])]
-    pages = dashboard.routes()
+    read_token = reader.get_secret_value() if reader else token
+    prefixes = PrefixPages(parts.scheduler.prefixes)
+    pages = list(dashboard.routes())
     open_paths = {"/health", "/ready", *(page.path for page in pages)}
     registry = metrics.registry(parts.scheduler.stats, partial(status.status, parts))
 
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-        scheme, _, shown = request.headers.get("Authorization", "").partition(" ")
-        valid = read_tokens if request.method == "GET" else tokens
-        is_valid = any(
-            hmac.compare_digest(shown.strip().encode(errors="replace"), t) for t in valid
-        )
-        if request.path not in open_paths and not (is_valid and scheme.lower() == "bearer"):
-            raise refusal(web.HTTPUnauthorized, "the admin token is missing or wrong")
+        if request.path not in open_paths and not _shows(request, token):
+            if not _shows(request, read_token):
+                raise refusal(web.HTTPUnauthorized, "the admin token is missing or wrong")
+            if request.method != "GET":
+                raise refusal(web.HTTPUnauthorized, "this needs the admin token, not the read token")
         try:
             return await handler(request)
         except StoreError as error:
             raise refusal(web.HTTPServiceUnavailable, str(error)) from None
+        finally:
+            if request.method == "POST":
+                prefixes.forget()
 
     async def health(_: web.Request) -> web.Response:
         alive = parts.ray.is_alive
@@ -52,6 +56,16 @@ def create_app(parts: Parts, token: str) -> web.Application:
     async def report(request: web.Request) -> web.Response:
         return web.json_response(status.REPORTS[request.path.removeprefix("/v1/")](parts))
 
+    async def access(request: web.Request) -> web.Response:
+        return web.json_response({"is_admin": _shows(request, token)})
+
+    async def list_prefixes(request: web.Request) -> web.Response:
+        try:
+            page = prefixes.page(Query.model_validate(dict(request.query)))
+        except ValidationError as error:
+            raise bad_request(error) from None
+        return web.Response(body=msgspec.json.encode(page), content_type="application/json")
+
     app = web.Application(middlewares=[guard], client_max_size=MAX_BODY_BYTES)
     app.add_routes(
         [
@@ -59,9 +73,17 @@ def create_app(parts: Parts, token: str) -> web.Application:
             web.get("/health", health),
             web.get("/ready", ready),
             web.get("/metrics", scrape),
+            web.get("/v1/access", access),
+            web.get("/v1/prefixes", list_prefixes),
             *(web.get(f"/v1/{name}", report) for name in status.REPORTS),
             web.post("/v1/explain", partial(explain.answer, parts)),
             *Controls(parts).routes(),
         ]
     )
     return app
+
+
+def _shows(request: web.Request, token: str) -> bool:
+    scheme, _, shown = request.headers.get("Authorization", "").partition(" ")
+    is_equal = hmac.compare_digest(shown.strip().encode(errors="replace"), token.encode())
+    return is_equal and scheme.lower() == "bearer"

@@ -201,9 +201,13 @@ async def read_body(request: web.Request, model: type[Body]) -> Body:
         too_large = partial(web.HTTPRequestEntityTooLarge, limit, limit + 1)
         raise refusal(too_large, f"the body may have {limit:,} bytes") from None
     except ValidationError as error:
-        fault = error.errors()[0]
-        problem = fault["msg"].removeprefix("Value error, ")
-        raise refusal(web.HTTPBadRequest, ": ".join([*map(str, fault["loc"]), problem])) from None
+        raise bad_request(error) from None
+
+
+def bad_request(error: ValidationError) -> web.HTTPError:
+    fault = error.errors()[0]
+    problem = fault["msg"].removeprefix("Value error, ")
+    return refusal(web.HTTPBadRequest, ": ".join([*map(str, fault["loc"]), problem]))
 
 
 def refusal(kind: Callable[..., web.HTTPError], message: str) -> web.HTTPError:

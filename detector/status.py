@@ -3,12 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-import msgspec
-
 from detector.parts import Parts
 from scheduler.demotions import Demotion
 from scheduler.engines import Engine
-from scheduler.stats import ENGINE_COUNTERS, OUTCOMES, PERIOD_SECONDS
+from scheduler.stats import ENGINE_COUNTERS, OUTCOMES, PERIOD_SECONDS, RESULTS, TIER_COUNTERS
 from serving_hooks.blocks import BYTES_PER_TOKEN
 
 _TOP_RULES = 10
@@ -43,14 +41,14 @@ def status(parts: Parts) -> Report:
         },
         "declared_error": parts.declared.error,
         "outcomes": {outcome: stats.outcomes[outcome] for outcome in OUTCOMES},
+        "results": {result: stats.results[result] for result in RESULTS},
         "tiers": [
             {
                 "tier": tier,
-                **{
-                    key: stats.tiers[tier][key] for key in ("verdicts", "prompts", "chars", "stops")
-                },
+                **{name: stats.tiers[tier][name] for name in TIER_COUNTERS},
                 "backlog": len(dispatcher.queues[tier]),
                 "batch_seconds": stats.batch_seconds[tier].summary(),
+                "is_scalable": pool.is_scalable and bool(pool.replicas),
                 "restarts": pool.num_restarts,
                 "last_error": pool.last_error,
                 "replicas": pool.describe(),
@@ -87,16 +85,14 @@ def status(parts: Parts) -> Report:
             {
                 "seconds_ago": (newest - period.number) * PERIOD_SECONDS,
                 "outcomes": dict(+period.outcomes),
-                "served": dict(+period.tokens),
+                "results": dict(+period.results),
+                "tiers": [{"tier": tier, **work} for tier, work in period.tiers.items()],
+                "served": dict(+period.served),
                 "low": period.low,
             }
             for period in stats.periods
         ],
     }
-
-
-def prefixes(parts: Parts) -> Report:
-    return {"prefixes": msgspec.to_builtins(parts.scheduler.prefixes.rows())}
 
 
 def demotions(parts: Parts) -> Report:
@@ -110,6 +106,7 @@ def describe_demotion(parts: Parts, demotion: Demotion) -> Report:
         "id": demotion.id,
         "kind": demotion.kind,
         "subject": (is_tenant and parts.tenants.names().get(demotion.subject)) or demotion.subject,
+        "name": parts.scheduler.prefixes.given_name(demotion.subject),
         "reason": demotion.reason,
         "openings": len(demotion.marks),
         "created_at": demotion.created_at,
@@ -167,7 +164,6 @@ def _engine(parts: Parts, engine: Engine) -> Report:
 
 REPORTS: dict[str, Callable[[Parts], Report]] = {
     "status": status,
-    "prefixes": prefixes,
     "demotions": demotions,
     "declared": declared,
     "usage": usage,

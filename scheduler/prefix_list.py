@@ -41,6 +41,9 @@ class Row:
     saved_tokens: int
     first_seen: float
     last_seen: float
+    depth: int = 0
+    branches: int = 0
+    """How many rows have this one as their `parent`."""
     name: str | None = None
     declared: bool = False
     stopped_by: str | None = None
@@ -110,6 +113,10 @@ class PrefixList:
             self._names.add(text, self._ids(source) if isinstance(source, list) else [prefix_id])
         return True
 
+    def given_name(self, prefix_id: str) -> str | None:
+        name = self._names.by_block.get(prefix_id)
+        return name.text if name else None
+
     def target(self, prefix_id: str) -> Target | None:
         """For a row's id, or any id in the audit log that lies within a row: the whole row."""
         chains = [nodes for nodes, _ in self._chains()]
@@ -150,8 +157,12 @@ class PrefixList:
                 by_row[row_id] = declared
             else:
                 yield self._declared_row(declared, lent, to_wall), declared
+        rows: dict[Node | None, Row] = {}
         for nodes, parent in self._chains():
-            row = self._row(nodes, parent, declared_until, to_wall)
+            row = rows[nodes[0]] = self._row(nodes, declared_until, to_wall)
+            if above := rows.get(parent):
+                row.parent, row.depth = above.prefix, above.depth + 1
+                above.branches += 1
             if twin := by_row.get(row.prefix):
                 row.name, row.declared = twin.name, True
                 row.borrowers = len(twin.borrowers.union(*(node.borrowers for node in nodes)))
@@ -186,9 +197,7 @@ class PrefixList:
             yield nodes, parent
             stack += [(child, first) for child in branches]
 
-    def _row(
-        self, nodes: list[Node], parent: Node | None, declared_until: Counter[Node], to_wall: float
-    ) -> Row:
+    def _row(self, nodes: list[Node], declared_until: Counter[Node], to_wall: float) -> Row:
         first, size = nodes[0], nodes[0].model.block_size
         shared_until, num_lent_blocks, last_seen_at = first.start, 0, 0.0
         for node in nodes:
@@ -198,7 +207,7 @@ class PrefixList:
             last_seen_at = max(last_seen_at, node.last_seen_at)
         row = Row(
             prefix=self.id_of(first),
-            parent=parent.id if parent else None,
+            parent=None,
             model=first.model.name,
             state="shared",
             first_block=first.start,

@@ -1,7 +1,6 @@
 """One voter's prompt, as the detector holds it. A conversation's next turn extends it."""
 
-from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import Enum, auto
 from typing import TYPE_CHECKING
 
@@ -10,6 +9,7 @@ from tiers.base import Spans
 
 if TYPE_CHECKING:
     from scheduler.prefix_tree import Node
+    from scheduler.stats import Turn
 
 
 class Status(Enum):
@@ -72,11 +72,8 @@ class Request:
     """With a worker, or waiting for Tier 3. The result of any other task is void."""
     num_failures: int = 0
 
-    # For the statistics of its last turn
-    outcome: str = ""
-    tiers_read: tuple[int, ...] = ()
-    period: Counter[str] = field(default_factory=Counter)
-    """The outcomes of the period in which it arrived."""
+    turn: "Turn | None" = None
+    """For the statistics."""
 
     @property
     def tokens(self) -> bytes:

@@ -338,6 +338,8 @@ class Hook:
         # An engine always computes the last token, so a block that ends the prompt saves nothing.
         num_shadow = min(lookup.num_shadow_blocks, (num_tokens - 1) // size)
         counters["shadow_tokens"] += max(0, num_shadow - num_cached) * size
+        if self.mode is Mode.SHADOW:
+            counters["shadow_prompt_tokens"] += num_tokens
         if prompt.scope.account:
             self.mailbox.count_usage(prompt.scope.account, num_tokens, own, borrowed)
 

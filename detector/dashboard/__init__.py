@@ -1,11 +1,21 @@
-"""Serves the dashboard's files. They hold no data: the page asks for the admin token to get it."""
+"""Serves the dashboard's files and the manual. They hold no data, so they need no token."""
 
+from collections.abc import Iterator
 from functools import partial
 from importlib.resources import files
 
 from aiohttp import web
 
-_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+from detector.dashboard.manual_page import render
+
+_TYPES = {
+    "html": "text/html; charset=utf-8",
+    "md": "text/html; charset=utf-8",
+    "css": "text/css; charset=utf-8",
+    "js": "text/javascript; charset=utf-8",
+    "svg": "image/svg+xml",
+    "png": "image/png",
+}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'; form-action 'none'",
     "X-Content-Type-Options": "nosniff",
@@ -14,14 +24,15 @@ _HEADERS = {
 }
 
 
-def routes() -> list[web.RouteDef]:
-    found = []
-    for file in files(__name__).iterdir():
-        if content_type := _TYPES.get(file.name.rpartition(".")[2]):
-            path = "/" if file.name == "index.html" else f"/{file.name}"
-            found.append(web.get(path, partial(_send, file.read_bytes(), content_type)))
-    return found
+def routes() -> Iterator[web.RouteDef]:
+    """`manual` is a link to docs/, whose pages a wheel takes along."""
+    for base, folder in (("/", files(__name__)), ("/manual/", files(__name__) / "manual")):
+        for file in folder.iterdir() if folder.is_dir() else ():
+            if (suffix := file.name.rpartition(".")[2]) in _TYPES:
+                path = base + file.name.removesuffix("index.html")
+                yield web.get(path, partial(_send, file.read_bytes(), suffix))
 
 
-async def _send(body: bytes, content_type: str, _: web.Request) -> web.Response:
-    return web.Response(body=body, content_type=content_type, charset="utf-8", headers=_HEADERS)
+async def _send(body: bytes, suffix: str, _: web.Request) -> web.Response:
+    body = render(body.decode()).encode() if suffix == "md" else body
+    return web.Response(body=body, headers={"Content-Type": _TYPES[suffix], **_HEADERS})

@@ -1,6 +1,6 @@
 // Charts made of plain boxes, so that they follow the page's width. A `key` picks the colour.
 
-import { el, empty, styled } from "./dom.js";
+import { el, empty, styled, table } from "./dom.js";
 import { count, duration, percent } from "./numbers.js";
 
 const length = (fraction) => `${100 * Math.min(1, fraction || 0)}%`;
@@ -12,8 +12,8 @@ export const swatch = (key, label) => el(`span.swatch.${key}`, label);
  * the bottom up, with sizes from 0 to 1. `ticks` label the axis from the top down.
  */
 export function columns(timeline, partsOf, { whenEmpty, ticks = ["100%", "50%", "0"] }) {
-  const stacks = timeline.columns.map((column) => stack(column.ago, partsOf(column)));
-  const isEmpty = stacks.every((node) => !node.hasChildNodes());
+  const all = timeline.columns.map((column) => ({ ago: column.ago, parts: partsOf(column) }));
+  const drawn = all.filter(({ parts }) => parts.some((part) => part.size > 0));
   const times = [timeline.seconds, timeline.seconds / 2, 0].map(moment);
   return el(
     "div.chart",
@@ -21,11 +21,12 @@ export function columns(timeline, partsOf, { whenEmpty, ticks = ["100%", "50%", 
       "div.ticks",
       ticks.map((tick) => el("span", tick)),
     ),
-    el("div.plot", isEmpty ? empty(whenEmpty) : stacks),
+    el("div.plot", drawn.length ? all.map(stack) : empty(whenEmpty)),
     el(
       "div.times",
       times.map((time) => el("span", time)),
     ),
+    drawn.length > 0 && values(drawn),
   );
 }
 
@@ -39,6 +40,12 @@ export function bar(parts, mark) {
   );
 }
 
+export const legend = (entries) =>
+  el(
+    "div.legend",
+    entries.map(([label, value]) => el("span", label, el("b", value))),
+  );
+
 /** `[label, count]` pairs, the largest first. */
 export function ranking(key, entries, whenEmpty) {
   const sorted = entries.filter(([, n]) => n > 0).sort((a, b) => b[1] - a[1]);
@@ -51,7 +58,15 @@ export function ranking(key, entries, whenEmpty) {
 /** A part of a stack that shows a share. */
 export const portion = (key, label, size) => ({ key, label, size, text: percent(size) });
 
-function stack(ago, parts) {
+/** For a keyboard, a finger or a screen reader. */
+function values(drawn) {
+  const cells = drawn[0].parts.map(({ label }, n) => [label, ({ parts }) => parts[n].text]);
+  const headings = { When: ({ ago }) => moment(ago), ...Object.fromEntries(cells) };
+  const list = el("div.scroll.short", table(headings, drawn.toReversed()));
+  return el("details", el("summary", "Values"), list);
+}
+
+function stack({ ago, parts }) {
   const drawn = parts.filter((part) => part.size > 0);
   if (!drawn.length) return el("div.stack");
   const lines = parts.map((part) => el("p", swatch(part.key, part.label), el("b", part.text)));

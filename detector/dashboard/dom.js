@@ -6,8 +6,15 @@ export const byId = (id) => document.getElementById(id);
 export function el(spec, ...children) {
   const [tag, ...classes] = spec.split(".");
   const node = document.createElement(tag);
-  node.classList.add(...classes);
+  if (classes.length) node.classList.add(...classes);
   node.append(...present(children));
+  return node;
+}
+
+export function withAttributes(node, attributes) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (value != null) node.setAttribute(name, value);
+  }
   return node;
 }
 
@@ -17,33 +24,62 @@ export function styled(node, style) {
   return node;
 }
 
-/** Leaves alone what has not changed, so that a selection survives and a notice is read once. */
-export function fill(id, ...children) {
-  const parent = byId(id);
-  const nodes = present(children);
-  if (nodes.length !== parent.children.length) return parent.replaceChildren(...nodes);
-  [...parent.children].forEach((old, n) => old.isEqualNode(nodes[n]) || old.replaceWith(nodes[n]));
-}
+/** Changes only what differs, so that the focus and a selection survive, and a notice is read once. */
+export const fill = (id, ...children) => patchChildren(byId(id), el("div", children));
 
 /** `tone` is `good`, `warn`, `bad` or `idle`. */
 export const badge = (tone, text) => el(`span.badge.${tone}`, text);
 
+export const notice = (tone, headline, ...details) =>
+  el(`div.notice.${tone}`, el("b", headline), " ", details);
+
 export const empty = (text) => el("p.empty", text);
 
+/** The detector's messages set commands between backticks. */
+export const prose = (text) => text.split("`").map((part, n) => (n % 2 ? el("code", part) : part));
+
+/** A click calls the handler that `onAction` has for `action`, with `value`. */
+export function button(spec, label, action, value, attributes = {}) {
+  const data = { type: "button", "data-action": action, "data-value": value };
+  return withAttributes(el(`button${spec}`, label), { ...data, ...attributes });
+}
+
+export function onAction(handlers) {
+  document.addEventListener("click", ({ target }) => {
+    const { action, value } = target.closest("[data-action]")?.dataset ?? {};
+    handlers[action]?.(value);
+  });
+}
+
 /** `columns` maps each heading to the function that gives a row's cell. */
-export function table(columns, rows) {
-  const headings = Object.keys(columns).map((heading) => el("th", heading));
+export function table(columns, rows, headingCell = (heading) => el("th", heading)) {
+  // On a phone a row is stacked, and each cell shows its own heading.
   const cells = (row) =>
-    Object.entries(columns).map(([heading, cellOf]) => {
-      const cell = el("td", cellOf(row));
-      // On a phone a row is stacked, and each cell shows its own heading.
-      cell.dataset.heading = heading;
-      return cell;
-    });
+    Object.entries(columns).map(([heading, cellOf]) =>
+      withAttributes(el("td", cellOf(row)), { "data-heading": heading }),
+    );
   const body = rows.map((row) => el("tr", cells(row)));
-  return el("table", el("thead", el("tr", headings)), el("tbody", body));
+  const head = el("tr", Object.keys(columns).map(headingCell));
+  return el("table", el("thead", head), el("tbody", body));
 }
 
 function present(children) {
   return children.flat(Infinity).filter((child) => child !== false && child != null);
+}
+
+function patchChildren(parent, model) {
+  const wanted = [...model.childNodes];
+  [...parent.childNodes].forEach((old, n) => (wanted[n] ? patch(old, wanted[n]) : old.remove()));
+  parent.append(...wanted.slice(parent.childNodes.length));
+}
+
+function patch(old, node) {
+  if (old.isEqualNode(node)) return;
+  if (old.nodeName !== node.nodeName || node instanceof Text) return old.replaceWith(node);
+  for (const name of new Set([...old.getAttributeNames(), ...node.getAttributeNames()])) {
+    if (name === "style") old.style.cssText = node.style.cssText;
+    else if (node.hasAttribute(name)) old.setAttribute(name, node.getAttribute(name));
+    else if (name !== "open") old.removeAttribute(name);
+  }
+  patchChildren(old, node);
 }

@@ -1,16 +1,15 @@
 // The tiers, their workers and the engines.
 
 import { swatch } from "./charts.js";
-import { badge, el, empty, fill, table } from "./dom.js";
+import { badge, button, el, empty, fill, table } from "./dom.js";
 import { count, duration, percent, share } from "./numbers.js";
 import { TIERS } from "./workload.js";
 
-export function showFleet({ tiers, engines, rules }) {
-  fill("tiers", table(TIER_COLUMNS, tiers));
+export function showFleet({ tiers, engines, rules }, isAdmin) {
+  fill("tiers", table(isAdmin ? { ...TIER_COLUMNS, Scale: scaleButtons } : TIER_COLUMNS, tiers));
 
   const byName = engines.toSorted((a, b) => a.name.localeCompare(b.name, "en", { numeric: true }));
-  const advice = "No engine has connected. Set SAFEKV_DETECTOR beside each one";
-  fill("engines", engines.length ? table(ENGINE_COLUMNS, byName) : empty(advice));
+  fill("engines", engines.length ? table(ENGINE_COLUMNS, byName) : empty("None has connected"));
 
   const workers = tiers.flatMap(({ tier, replicas }) => replicas.map((one) => ({ ...one, tier })));
   const columns = {
@@ -23,12 +22,11 @@ export function showFleet({ tiers, engines, rules }) {
 }
 
 const TIER_COLUMNS = {
-  Tier: ({ tier }) => swatch(`tier${tier}`, TIERS[`tier${tier}`]),
+  Tier: ({ tier }) => swatch(`tier${tier}`, TIERS[tier]),
   Replicas: replicaState,
   Backlog: (tier) => count(tier.backlog),
   "Batch p50": (tier) => duration(tier.batch_seconds.p50),
   "Batch p95": (tier) => duration(tier.batch_seconds.p95),
-  Verdicts: (tier) => count(tier.verdicts),
   Restarts: (tier) => [count(tier.restarts), tier.last_error && el("p.note", tier.last_error)],
 };
 
@@ -39,21 +37,40 @@ const ENGINE_COLUMNS = {
   State: engineState,
 };
 
-function replicaState({ replicas }) {
-  if (!replicas.length) return badge("idle", "Off");
-  const numReady = replicas.filter((one) => one.ready).length;
-  const tone = numReady === replicas.length ? "good" : numReady ? "warn" : "bad";
-  return badge(tone, `${numReady} of ${replicas.length} ready`);
+function scaleButtons({ tier, replicas, is_scalable: isScalable }) {
+  const step = (sign, change, words) =>
+    button("", sign, "scale", `${tier} ${replicas.length + change}`, {
+      "aria-label": `${words} Tier ${tier}`,
+      disabled: replicas.length + change < 1 ? "" : null,
+    });
+  if (!isScalable) return "–";
+  return el("div.actions", step("−", -1, "Remove a replica of"), step("+", 1, "Add a replica of"));
+}
+
+function replicaState({ tier, replicas, prompts }) {
+  const note = el("p.note", "Doubts stay private");
+  if (!replicas.length) return [badge("idle", "Off"), tier === 3 && note];
+  const ready = replicas.filter((one) => one.ready);
+  if (ready.length && ready.every(calibration)) return [calibration(ready[0]), note];
+  const text = `${ready.length} of ${replicas.length} ready`;
+  if (ready.length < replicas.length) return badge(ready.length ? "warn" : "bad", text);
+  return prompts ? badge("good", text) : [badge("idle", text), el("p.note", "Not asked yet")];
+}
+
+/** Tier 3's model clears nothing until it has passed a test. */
+function calibration({ calibrated, state }) {
+  if (calibrated !== false) return null;
+  return badge("warn", state === "calibrating" ? "Calibrating" : "Not calibrated");
 }
 
 function workerState(worker, rulesInForce) {
   if (!worker.ready) return badge("warn", "Starting");
-  if (worker.calibrated === false) return badge("warn", "Not calibrated");
   if (worker.rules && worker.rules !== rulesInForce) return badge("warn", "Other rules");
-  return badge("good", "Ready");
+  return calibration(worker) ?? badge("good", "Running");
 }
 
-function engineState({ connected, silent_seconds: seconds }) {
+function engineState({ connected, silent_seconds: seconds, isolated_because: cause }) {
+  if (connected && cause) return [badge("warn", "Serves isolated"), el("p.note", cause)];
   if (connected) return badge("good", "Connected");
   return seconds < 2 ? badge("warn", "Connecting") : badge("bad", `Silent ${duration(seconds)}`);
 }

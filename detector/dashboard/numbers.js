@@ -2,43 +2,47 @@
 
 const NOTHING = "–";
 const PERIOD_SECONDS = 5;
+const HISTORY_SECONDS = 900;
 const MAX_COLUMNS = 30;
 const shortened = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
 
-export const sum = (counts, keys) => keys.reduce((total, key) => total + (counts[key] ?? 0), 0);
+export const sum = (counts, keys = Object.keys(counts)) =>
+  keys.reduce((total, key) => total + (counts[key] ?? 0), 0);
 
 /** Not a number when there is nothing to take a share of. */
 export const share = (counts, key, wholeKeys) => (counts[key] ?? 0) / sum(counts, wholeKeys);
 
-/** Periods of the history as one. `low` is the strictest among them. */
+/** Periods of the history, or the status alone, as one. `low` is the strictest among them. */
 function merge(periods) {
   const lows = periods.map((period) => period.low).filter((low) => low != null);
-  const merged = { outcomes: {}, served: {}, low: lows.length ? Math.min(...lows) : null };
-  for (const period of periods) {
-    for (const kind of ["outcomes", "served"]) {
-      for (const [key, count] of Object.entries(period[kind])) {
-        merged[kind][key] = (merged[kind][key] ?? 0) + count;
-      }
-    }
+  const low = lows.length ? Math.min(...lows) : null;
+  const merged = { results: {}, served: {}, tiers: { 1: {}, 2: {}, 3: {} }, low };
+  const add = (total, counts, keys = Object.keys(counts)) =>
+    keys.forEach((key) => (total[key] = (total[key] ?? 0) + (counts[key] ?? 0)));
+  for (const { results, served, tiers } of periods) {
+    add(merged.results, results);
+    add(merged.served, served);
+    tiers.forEach((work) => add(merged.tiers[work.tier], work, ["prompts", "chars", "stops"]));
   }
   return merged;
 }
 
-/** The last `seconds` of the history, as a `total` and in `columns` for a chart. */
-export function timeline(history, seconds) {
+/** The last `range` seconds, as a `total` and in `columns` for a chart. It may be infinite. */
+export function timeline(status, range) {
+  const seconds = Math.min(range, HISTORY_SECONDS);
   const step = Math.max(PERIOD_SECONDS, seconds / MAX_COLUMNS);
   const between = (from, to) =>
-    merge(history.filter((period) => period.seconds_ago >= from && period.seconds_ago < to));
+    merge(status.history.filter(({ seconds_ago: ago }) => ago >= from && ago < to));
   const columns = [];
   for (let ago = seconds - step; ago >= 0; ago -= step) {
     columns.push({ ago, ...between(ago, ago + step) });
   }
-  return { seconds, columns, total: between(0, seconds) };
+  return { seconds, columns, total: range > seconds ? merge([status]) : between(0, seconds) };
 }
 
-export const count = (n = 0) => (n < 100_000 ? n.toLocaleString("en") : shortened.format(n));
+export const count = (n = 0) => (n < 1_000_000 ? n.toLocaleString("en") : shortened.format(n));
 
-export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
+export const plural = (n = 0, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
 
 export function percent(fraction) {
   if (!Number.isFinite(fraction)) return NOTHING;
@@ -56,4 +60,12 @@ export function bytes(n) {
   const units = ["B", "KiB", "MiB", "GiB"];
   const power = Math.min(units.length - 1, Math.floor(Math.log2(n || 1) / 10));
   return `${+(n / 1024 ** power).toFixed(1)} ${units[power]}`;
+}
+
+/** From seconds since 1970. The day is left out if it is today. */
+export function clockTime(seconds) {
+  const time = new Date(1000 * seconds);
+  const isToday = time.toDateString() === new Date().toDateString();
+  const parts = isToday ? { second: "2-digit" } : { month: "short", day: "numeric" };
+  return time.toLocaleString("en", { hour: "2-digit", minute: "2-digit", hourCycle: "h23", ...parts });
 }

@@ -1,7 +1,8 @@
-// The admin token, and the one request that needs it.
+// The token, and the requests that need it.
 
 const KEY = "safekv.token";
-const TIMEOUT_MS = 5000;
+const GET_MS = 5000;
+const POST_MS = 120_000;
 
 export class WrongToken extends Error {}
 
@@ -21,22 +22,25 @@ export function takeTokenFromAddress() {
   }
 }
 
+export const get = (route) => call(route, { signal: AbortSignal.timeout(GET_MS) });
+
+export const post = (route, body = {}) =>
+  call(route, { method: "POST", body: JSON.stringify(body), signal: AbortSignal.timeout(POST_MS) });
+
 /** Throws `WrongToken`, or an error whose message can be shown. */
-export async function fetchStatus() {
+async function call(route, options) {
   if (/[\0\r\n]/.test(token())) throw new WrongToken();
   // A header holds bytes, and the detector reads them as UTF-8.
   const bytes = String.fromCharCode(...new TextEncoder().encode(token()));
-  const reply = await fetch("v1/status", {
-    headers: { Authorization: `Bearer ${bytes}` },
+  const headers = { Authorization: `Bearer ${bytes}`, "Content-Type": "application/json" };
+  const reply = await fetch(`v1/${route}`, {
+    headers,
     cache: "no-store",
     redirect: "error",
-    signal: AbortSignal.timeout(TIMEOUT_MS),
-  }).catch(failWith("It does not answer."));
-  if (reply.status === 401) throw new WrongToken();
-  if (!reply.ok) throw new Error(`The answer was HTTP ${reply.status}.`);
-  return reply.json().catch(failWith("The answer was not its status."));
-}
-
-function failWith(message) {
-  return (cause) => Promise.reject(new Error(message, { cause }));
+    ...options,
+  }).catch((cause) => Promise.reject(new Error("It does not answer", { cause })));
+  const answer = await reply.json().catch(() => null);
+  if (reply.status === 401) throw new WrongToken(answer?.error);
+  if (reply.ok && answer) return answer;
+  throw new Error(answer?.error ?? `The answer was HTTP ${reply.status}, and not the detector’s`);
 }

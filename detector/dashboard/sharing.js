@@ -1,16 +1,16 @@
 // What sharing gains, and what holds it back.
 
-import { bar, columns, portion, ranking, swatch } from "./charts.js";
+import { bar, columns, legend, portion, ranking, swatch } from "./charts.js";
 import { badge, el, fill } from "./dom.js";
 import { bytes, count, duration, percent, plural, share } from "./numbers.js";
 
 const HITS = { own: "Own", borrowed: "Borrowed", shadow: "Would be borrowed" };
-const REASONS = {
+export const REASONS = {
   operator: "By an operator",
   rules: "A new rule matched",
   verdict: "A later verdict",
-  dispersion: "Sudden dispersion",
-  hammering: "Hammering",
+  dispersion: "Safeguard: sudden new borrowers",
+  hammering: "Safeguard: a repeated guess",
   second_look: "A second look",
   expired: "Votes expired",
   failure: "Workers failed on it",
@@ -23,7 +23,7 @@ export function showSharing(status, timeline) {
   const matches = Object.entries(status.rules.top_matches);
   fill("rules", ranking("tier1", matches, "No rule has matched"));
   const demotions = Object.entries(status.demotions).map(([key, n]) => [REASONS[key] ?? key, n]);
-  fill("demotions", ranking("demoted", demotions, "Nothing has been demoted"));
+  fill("demotions", ranking("demoted", demotions, "It has not ended for any prefix"));
   fill("safeguard", safeguard(status));
 }
 
@@ -32,30 +32,35 @@ const hitShare = (served, kind) => share(served, `${kind}_tokens`, ["prompt_toke
 function figures(status, { total }) {
   const figure = (label, value, note) =>
     el("div.card", el("h2", label), el("strong", value), el("p.note", note));
-  const [label, kind] =
-    status.mode === "shadow" ? ["Predicted saving", "shadow"] : ["Borrowed", "borrowed"];
-  const overall = hitShare(status.served, kind);
   const { p50, p95 } = status.promotion_seconds;
+  const memory = `Voters’ prompts wait in memory for votes, up to ${bytes(status.max_held_bytes)}`;
   return [
-    figure(
-      label,
-      percent(hitShare(total.served, kind)),
-      Number.isFinite(overall)
-        ? `of prompt tokens; ${percent(overall)} since start`
-        : "No request yet",
-    ),
+    figure(...saving(status.mode, total.served)),
     figure(
       "Time to promotion",
       duration(p50),
-      p50 == null ? "Nothing promoted yet" : `median; ${duration(p95)} at p95`,
+      p50 == null
+        ? "Nothing has been promoted yet"
+        : `Median, from the last voter’s prompt to sharing; ${duration(p95)} at p95`,
     ),
     figure(
       "Promoted blocks",
       count(status.promoted_blocks),
-      `each sent by ${plural(status.min_tenants, "tenant")} or more`,
+      `Runs of tokens that ${plural(status.min_tenants, "voter")} sent and the tiers cleared`,
     ),
-    figure("Held prompts", bytes(status.held_bytes), `of ${bytes(status.max_held_bytes)} at most`),
+    figure("Held prompts", bytes(status.held_bytes), memory),
   ];
+}
+
+/** Each share is of the tokens served in its own mode, or a switch would dilute it. */
+function saving(mode, served) {
+  const { prompt_tokens: all = 0, shadow_prompt_tokens: inShadow = 0 } = served;
+  const [label, part = 0, whole, fate] =
+    mode === "shadow" || (all > 0 && all === inShadow)
+      ? ["Predicted saving", served.shadow_tokens, inShadow, "in shadow mode would be borrowed"]
+      : ["Borrowed", served.borrowed_tokens, all - inShadow, "came from other tenants’ copies"];
+  const note = `${count(part)} of ${count(whole)} prompt tokens ${fate}`;
+  return [label, percent(part / whole), whole ? note : "No request in this time and mode"];
 }
 
 function hits(status, timeline) {
@@ -97,7 +102,7 @@ function safeguard({ probing, audit, suspended, events }) {
       [{ key: probing.is_past ? "alarm" : "tightened", size: probing.share }],
       probing.tipping_point,
     ),
-    fact("Tipping point τ*", percent(probing.tipping_point)),
+    fact("Tipping point", percent(probing.tipping_point)),
     fact("Alarms", count(events.alarms)),
     fact("Audit log", auditState(audit)),
     fact("Suspended tenants", count(suspended.length)),
@@ -112,11 +117,4 @@ function safeguard({ probing, audit, suspended, events }) {
 function auditState({ enabled, is_failing: isFailing }) {
   if (!enabled) return badge("idle", "Off");
   return isFailing ? badge("bad", "Failing") : badge("good", "Recording");
-}
-
-function legend(entries) {
-  return el(
-    "div.legend",
-    entries.map(([label, value]) => el("span", label, el("b", value))),
-  );
 }

@@ -1,53 +1,99 @@
-// Which tier the prompts ended at. Those that none judged stand apart, or they would hide the rest.
+// How much each tier did, and what became of each prompt.
 
-import { bar, columns, portion, swatch } from "./charts.js";
-import { el, fill } from "./dom.js";
-import { percent, plural, share } from "./numbers.js";
+import { bar, columns, legend, swatch } from "./charts.js";
+import { el, fill, withAttributes } from "./dom.js";
+import { count, percent, plural, sum } from "./numbers.js";
 
-export const TIERS = {
-  tier1: "Tier 1 · rules",
-  tier2: "Tier 2 · classifier",
-  tier3: "Tier 3 · LLM",
+export const TIERS = { 1: "Tier 1 · rules", 2: "Tier 2 · classifier", 3: "Tier 3 · LLM" };
+const READS = {
+  1: "Checks every prompt",
+  2: "Reads what enough voters sent",
+  3: "Settles Tier 2’s doubts",
 };
-const UNJUDGED = { unwanted: "Unwanted", waiting: "Waiting", shed: "Shed" };
-const JUDGED = Object.keys(TIERS);
-const ALL = [...JUDGED, ...Object.keys(UNJUDGED)];
+const RESULTS = {
+  cleared: ["Cleared", "Read, found harmless, and counted as a vote"],
+  shared: ["Already shared", "What it has in common with others needed no reading"],
+  stopped: ["Stopped", "Shared only up to private text, which a tier found"],
+  demoted: ["Demoted", "A demotion covers it"],
+  too_few_voters: ["Too few voters", "Not read, as too few voters have sent its text"],
+  waiting: ["Queued", "Waits for a tier"],
+  shed: ["Dropped", "Dropped from the queue, and stays private"],
+  non_voter: ["Not a voter’s", "It may borrow, and its text never leaves the engine"],
+};
 
 export function showWorkload(status, timeline) {
-  const judged = sharesOf(TIERS, JUDGED);
-  const unjudged = sharesOf(UNJUDGED, ALL);
-  const ratios = (partsOf) => {
-    const overall = partsOf(status);
-    const recent = partsOf(timeline.total);
-    const { outcomes } = timeline.total;
-    return el(
-      "div.ratios",
-      recent.map((part, n) => ratio(part, outcomes[part.key], overall[n])),
-    );
-  };
-
-  fill("ratios", ratios(judged), bar(judged(timeline.total)));
-  const whenEmpty = "No prompt was judged in this time";
-  fill("ratios-over-time", columns(timeline, judged, { whenEmpty }));
-
-  fill("unjudged", ratios(unjudged));
-  const options = { whenEmpty: "None in this time", ticks: ["100%", "0"] };
-  fill("unjudged-over-time", columns(timeline, unjudged, options));
-}
-
-function sharesOf(labels, wholeKeys) {
-  return ({ outcomes }) =>
-    Object.keys(labels).map((key) => portion(key, labels[key], share(outcomes, key, wholeKeys)));
-}
-
-function ratio({ key, label, text }, numPrompts, overall) {
-  const node = el(
-    "div.ratio",
-    swatch(key, label),
-    el("strong", text),
-    el("span.note", plural(numPrompts ?? 0, "prompt")),
-    Number.isFinite(overall.size) && el("span.note", `${overall.text} since start`),
+  fill(
+    "workload",
+    status.tiers.map((tier) => tierWork(tier, timeline.total)),
   );
-  node.dataset.outcome = key;
-  return node;
+  fill("workload-over-time", overTime(timeline));
+  fill("results", results(timeline.total));
+}
+
+function tierWork({ tier, replicas }, total) {
+  const { prompts = 0, chars, stops } = total.tiers[tier];
+  const reached = prompts / sum(total.results);
+  const lines = [plural(prompts, "prompt"), plural(chars, "character"), plural(stops, "stop")];
+  const [here, inPaper] = besidePaper(tier, total);
+  const node = el(
+    "div",
+    swatch(`tier${tier}`, TIERS[tier]),
+    el("p.note", READS[tier]),
+    el("strong", replicas.length || prompts ? percent(reached) : "Off"),
+    bar([{ key: `tier${tier}`, size: reached }]),
+    el(
+      "ul",
+      lines.map((line) => el("li", line)),
+    ),
+    el("p.note.paper", el("span", here), el("span", `SafeKV paper: ${inPaper}`)),
+  );
+  return withAttributes(node, { "data-tier": tier });
+}
+
+/** The paper's tiers read every request. These read only what may be shared. */
+function besidePaper(tier, { tiers, results }) {
+  const stops = Object.values(tiers).map((work) => work.stops ?? 0);
+  const toTier3 = (tiers[3].prompts ?? 0) / sum(results);
+  return {
+    1: [`${percent(stops[0] / sum(stops))} of all stops`, "60–70%"],
+    2: [`${percent(1 - toTier3)} end by this tier`, "over 92%"],
+    3: [`${percent(toTier3)} get this far`, "under 8%"],
+  }[tier];
+}
+
+function overTime(timeline) {
+  const checked = ({ tiers }) => [1, 2, 3].map((tier) => tiers[tier].prompts ?? 0);
+  const most = Math.max(2, ...timeline.columns.flatMap(checked));
+  // A later tier's prompts are among an earlier one's, so each is drawn within the one before.
+  const partsOf = (column) =>
+    checked(column)
+      .map((n, i, all) => ({
+        key: `tier${i + 1}`,
+        label: `Tier ${i + 1}`,
+        size: (n - (all[i + 1] ?? 0)) / most,
+        text: plural(n, "prompt"),
+      }))
+      .reverse();
+  const ticks = [count(most), "0"];
+  return columns(timeline, partsOf, { whenEmpty: "No voter sent a prompt in this time", ticks });
+}
+
+function results({ results, served }) {
+  const counts = { ...results, non_voter: (served.requests ?? 0) - (served.voter_requests ?? 0) };
+  const shareOf = (key) => (counts[key] ?? 0) / sum(counts);
+  const line = ([key, [label, meaning]]) =>
+    withAttributes(
+      el(
+        "li",
+        el("p", swatch(key, label), el("span.note", meaning)),
+        el("b", count(counts[key])),
+        el("span.note", percent(shareOf(key))),
+      ),
+      { "data-result": key },
+    );
+  return [
+    legend([["All prompts", count(sum(counts))]]),
+    bar(Object.keys(RESULTS).map((key) => ({ key, size: shareOf(key) }))),
+    el("ul.results", Object.entries(RESULTS).map(line)),
+  ];
 }
