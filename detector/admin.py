@@ -32,7 +32,9 @@ def create_app(parts: Parts, token: str) -> web.Application:
             if not _shows(request, read_token):
                 raise refusal(web.HTTPUnauthorized, "the admin token is missing or wrong")
             if request.method != "GET":
-                raise refusal(web.HTTPUnauthorized, "this needs the admin token, not the read token")
+                raise refusal(
+                    web.HTTPUnauthorized, "this needs the admin token, not the read token"
+                )
         try:
             return await handler(request)
         except StoreError as error:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from itertools import accumulate
+from operator import itemgetter
 from typing import Any
 
 from prometheus_client import CollectorRegistry, ProcessCollector
@@ -10,7 +11,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
-from scheduler.stats import BUCKETS, OUTCOMES, Stats, Timings
+from scheduler.stats import BUCKETS, OUTCOMES, RESULTS, Stats, Timings
 from serving_hooks.wire import Mode
 
 # Series start at zero, or `increase` would miss the first event of each kind.
@@ -61,41 +62,58 @@ class _Detector(Collector):
             return {str(tier["tier"]): read(tier) for tier in status["tiers"]}
 
         ready = by_tier(lambda tier: sum(one["ready"] for one in tier["replicas"]))
-        yield _gauge("tier_replicas", "Replicas that are ready.", "tier", ready)
+        yield _gauge("tier_replicas", "A tier's replicas that are ready.", "tier", ready)
         backlog = by_tier(lambda tier: tier["backlog"])
         yield _gauge("tier_backlog", "Prompts that wait for a tier.", "tier", backlog)
         modes = {mode.value: mode == status["mode"] for mode in Mode}
         yield _gauge("mode", "1 for the mode in force.", "mode", modes)
 
-        # Not a counter: a prompt moves from one outcome to the next.
-        recent = Counter(dict.fromkeys(OUTCOMES, 0))
-        for period in status["history"]:
-            if period["seconds_ago"] < _RECENT_SECONDS:
-                recent.update(period["outcomes"])
-        yield _gauge("recent_prompts", "Those of the last five minutes.", "outcome", recent)
+        # Not counters: a prompt moves from one outcome to the next.
+        for name, label, keys, meaning in (
+            ("recent_prompts", "outcome", OUTCOMES, "the last tier that read or stopped each"),
+            ("recent_results", "result", RESULTS, "what became of each"),
+        ):
+            recent = Counter(dict.fromkeys(keys, 0))
+            for period in status["history"]:
+                if period["seconds_ago"] < _RECENT_SECONDS:
+                    recent.update(period[f"{label}s"])
+            meaning = f"Voters' prompts of the last five minutes, by {meaning}."
+            yield _gauge(name, meaning, label, recent)
 
-        verdicts = by_tier(lambda tier: tier["verdicts"])
-        yield _counter("tier_verdicts", "Verdicts given by a tier.", "tier", verdicts)
-        restarts = by_tier(lambda tier: tier["restarts"])
-        yield _counter("worker_restarts", "Workers replaced after a failure.", "tier", restarts)
+        for name, key, meaning in (
+            ("tier_prompts", "prompts", "Voters' prompts that a tier has checked."),
+            ("tier_chars", "chars", "Characters that a tier has read."),
+            ("tier_stops", "stops", "Prompts in which a tier stopped sharing."),
+            (
+                "tier_verdicts",
+                "verdicts",
+                "Verdicts that a tier gave. A long prompt takes several.",
+            ),
+            ("worker_restarts", "restarts", "A tier's workers that were replaced after a failure."),
+        ):
+            yield _counter(name, meaning, "tier", by_tier(itemgetter(key)))
         events = dict.fromkeys(EVENTS, 0) | stats.events
-        yield _counter("events", "Prompts received, and faults.", "event", events)
+        yield _counter(
+            "events", "Prompts received, alarms, second looks and faults.", "event", events
+        )
         demotions = dict.fromkeys(REASONS, 0) | stats.demotions
         yield _counter(
             "demotions", "Demotions, and prefixes that lost their votes.", "reason", demotions
         )
-        yield _counter("rule_matches", "Prompts stopped by a rule.", "rule", stats.rule_matches)
-        kinds = ("prompt", "own", "borrowed", "shadow")
-        tokens = {kind: status["served"][f"{kind}_tokens"] for kind in kinds}
-        yield _counter("served_tokens", "Prompt tokens, and those from cache.", "kind", tokens)
+        meaning = "Prompts stopped by a rule. A series starts with its first match."
+        yield _counter("rule_matches", meaning, "rule", stats.rule_matches)
+        yield from _served(stats.served)
 
         faults = Counter(dict.fromkeys(ENGINE_FAULTS, 0))
         for engine in status["engines"]:
             counters = engine["counters"].items()
             faults.update({k: n for k, n in counters if k.endswith("faults") or "dropped" in k})
-        yield _gauge("engine_faults", "Summed over the engines, since each began.", "kind", faults)
+        meaning = "Faults and drops of the hooks, summed over the engines since each began."
+        yield _gauge("engine_faults", meaning, "kind", faults)
 
-        batches = HistogramMetricFamily("safekv_batch_seconds", "One batch.", labels=["tier"])
+        batches = HistogramMetricFamily(
+            "safekv_batch_seconds", "A tier's time for one batch.", labels=["tier"]
+        )
         for tier, timings in stats.batch_seconds.items():
             batches.add_metric([str(tier)], _buckets(timings), timings.total_seconds)
         yield batches
@@ -107,14 +125,34 @@ class _Detector(Collector):
         )
 
 
+def _served(served: Counter[str]) -> Iterator[Metric]:
+    kinds = ("prompt", "own", "borrowed", "shadow")
+    meaning = (
+        "All `prompt` tokens, those from the tenant's `own` cache, those `borrowed`, and those"
+        " that would have been in `shadow` mode."
+    )
+    yield _counter("served_tokens", meaning, "kind", {k: served[f"{k}_tokens"] for k in kinds})
+    meaning = "Prompt tokens served in shadow mode. The predicted saving is a share of these."
+    in_shadow = served["shadow_prompt_tokens"]
+    yield CounterMetricFamily("safekv_shadow_prompt_tokens", meaning, value=in_shadow)
+    senders = {"voter": served["voter_requests"]}
+    senders["other"] = served["requests"] - senders["voter"]
+    yield _counter("served_requests", "Requests served, by `voter` or `other`.", "sender", senders)
+
+
 def _gauges(status: dict[str, Any]) -> Iterator[Metric]:
-    connected = sum(engine["connected"] for engine in status["engines"])
+    connected = [engine for engine in status["engines"] if engine["connected"]]
+    isolated = sum(bool(engine["isolated_because"]) for engine in connected)
+    unrendered = any(engine["declared_errors"] for engine in connected)
     replicas = (one for tier in status["tiers"] for one in tier["replicas"])
     uncalibrated = sum(one.get("calibrated") is False for one in replicas)
     probing = status["probing"]
     for name, meaning, value in (
         ("ready", "1 if Tiers 1 and 2 each have a replica.", status["ready"]),
-        ("engines_connected", "Engines heard from within a lease.", connected),
+        ("engines_connected", "Engines heard from within a lease.", len(connected)),
+        ("engines_isolated", "Those of them that lend nothing promoted.", isolated),
+        ("too_few_voters", "1 if nothing can be promoted.", bool(status["voters"]["advice"])),
+        ("standing_demotions", "Demotions in force.", status["standing_demotions"]),
         ("promoted_blocks", "Blocks that may be lent.", status["promoted_blocks"]),
         ("held_bytes", "Memory charged to held prompts.", status["held_bytes"]),
         ("threshold_low", "Tier 2 clears scores under this.", status["threshold"]["low"]),
@@ -124,7 +162,16 @@ def _gauges(status: dict[str, Any]) -> Iterator[Metric]:
         ("uncalibrated_replicas", "Tier 3 replicas that may clear nothing.", uncalibrated),
         ("audit_failing", "1 while the audit log loses records.", status["audit"]["is_failing"]),
         ("state_failing", "1 while state cannot be saved.", bool(status["state_error"])),
-        ("rules_refused", "1 if the last reload failed.", bool(status["rules"]["error"])),
+        (
+            "rules_refused",
+            "1 if the last reload of the rules failed.",
+            bool(status["rules"]["error"]),
+        ),
+        (
+            "declared_refused",
+            "1 while declared prefixes cannot be read or rendered.",
+            bool(status["declared_error"]) or unrendered,
+        ),
     ):
         yield GaugeMetricFamily(f"safekv_{name}", meaning, value=value)
 

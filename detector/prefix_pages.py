@@ -5,17 +5,17 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from heapq import nlargest
 from operator import attrgetter, itemgetter
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import Field
 
 from configs.section import Section
-from scheduler.prefix_list import PrefixList, Row
+from scheduler.prefix_list import PrefixList, Row, SortKey
 from scheduler.prefix_state import State
 
 _NUM_LOSSES = 5
 _REUSE_FACTOR = 20
-"""A list is reused for this many times as long as it took to make, to bound its share of the CPU."""
+"""A list is reused for this many times as long as it took to make, which bounds its cost."""
 
 
 class Query(Section):
@@ -23,15 +23,7 @@ class Query(Section):
     """`stopped` also finds the rows that are shared up to a stop."""
     search: str = ""
     """Part of an id, a name, a model or a stop's reason."""
-    sort: Literal[
-        "tokens",
-        "tenants",
-        "borrowers",
-        "saved_tokens",
-        "lost_savings",
-        "first_seen",
-        "last_seen",
-    ] = "tenants"
+    sort: SortKey = "tenants"
     ascending: bool = False
     folded: str = ""
     """The ids of the rows whose branches are left out, with commas between them."""

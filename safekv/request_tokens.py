@@ -8,7 +8,7 @@ from safekv.errors import UserError
 from safekv.request_log import Renderer, Request
 from safekv.request_log.apis import convert
 
-_JSON_START = re.compile(r'\s*(\[\s*)?\{\s*["\'}]')
+_JSON_START = re.compile(r'\s*(\[\s*)?\{\s*["\'“}]')
 _renderer = lru_cache(maxsize=4)(Renderer)
 
 

@@ -4,7 +4,7 @@ import hmac
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from scheduler.declarations import Declared
 from scheduler.demotions import Target
@@ -17,6 +17,9 @@ from serving_hooks.wire import Loan
 if TYPE_CHECKING:
     from scheduler.scheduler import Scheduler
 
+SortKey = Literal[
+    "tokens", "tenants", "borrowers", "saved_tokens", "lost_savings", "first_seen", "last_seen"
+]
 _MAX_BORROWERS = 100_000
 _DECLARED_HEAD_TOKENS = 64
 
@@ -46,6 +49,8 @@ class Row:
     """How many rows have this one as their `parent`."""
     name: str | None = None
     declared: bool = False
+    stop_token: int | None = None
+    """Where in the prompt a stop or a demotion takes hold."""
     stopped_by: str | None = None
     """A rule's id or a tier's label."""
     stopped_by_tier: int | None = None
@@ -223,14 +228,22 @@ class PrefixList:
             last_seen=last_seen_at + to_wall,
         )
         if row.shared_tokens < row.tokens:
-            unshared = next(node for node in nodes if node.stop > shared_until)
-            state, stop, row.demotion = find_obstacle(unshared, self._scheduler.demotions)
-            row.state = "shared" if row.shared_tokens and state != "demoted" else state
-            if stop:
-                row.stopped_by, row.stopped_by_tier = stop.reason, stop.tier
-                row.lost_tokens = row.tokens - row.shared_tokens
-                row.lost_savings = row.lost_tokens * (len(unshared.senders) - 1)
+            self._explain(row, [node for node in nodes if node.stop > shared_until], shared_until)
         return row
+
+    def _explain(self, row: Row, unshared: list[Node], shared_until: int) -> None:
+        """A stop is shown even while the blocks before it still wait for votes."""
+        for node in unshared:
+            state, stop, row.demotion = find_obstacle(node, self._scheduler.demotions)
+            if state == "demoted" or (node is unshared[0] and not row.shared_tokens):
+                row.state = state
+            if stop or row.demotion:
+                row.stop_token = max(node.start, shared_until) * node.model.block_size
+                if stop:
+                    row.stopped_by, row.stopped_by_tier = stop.reason, stop.tier
+                    row.lost_tokens = row.first_token + row.tokens - row.stop_token
+                    row.lost_savings = row.lost_tokens * (len(node.senders) - 1)
+                return
 
     def _declared_row(self, declared: Declared, lent: bytes, to_wall: float) -> Row:
         model = declared.model
@@ -255,6 +268,7 @@ class PrefixList:
             last_seen=declared.last_seen_at + to_wall,
             name=declared.name,
             declared=True,
+            stop_token=found[0] * model.block_size if found else None,
             demotion=found[1].id if found else None,
         )
 

@@ -19,7 +19,7 @@ OUTCOMES = ("tier1", "tier2", "tier3", "shared", "demoted", "unwanted", "waiting
 """The same prompts, by the last tier that read or stopped each. `unwanted` is any other that was
 not read past Tier 1."""
 TIER_COUNTERS = ("verdicts", "prompts", "chars", "stops")
-"""A prompt counts once for a tier, also where an earlier verdict still holds and nothing is read."""
+"""A prompt counts once for a tier. Tier 1 counts it even if it has read all its text before."""
 ENGINE_COUNTERS = (
     "requests",
     "voter_requests",
@@ -123,7 +123,9 @@ class Stats(Counts):
         request.turn = Turn((self, self.period()))
         if request.unscanned_from is None:
             request.turn.add_work(1)
-        self.note_stop(request)
+        # Tiers 2 and 3 are costly, so only what they really read counts as their work.
+        if request.stop and request.stop.tier == 1:
+            self.note_stop(request)
         self.note_status(request)
 
     def note_result(self, request: Request, tier: int, num_chars: int) -> None:
@@ -163,13 +165,16 @@ def _at_rest(request: Request, turn: Turn) -> tuple[str, str]:
     if request.demoted_from is not None:
         result = "demoted"
     else:
-        result = "stopped" if stop else "cleared" if tier else _why_unread(request)
+        result = "stopped" if stop else _result_of_its_text(request)
+    if tier and result in ("shared", "too_few_voters"):
+        result = "cleared"
     if tier:
         return f"tier{tier}", result
     return result if result in OUTCOMES else "unwanted", result
 
 
-def _why_unread(request: Request) -> str:
+def _result_of_its_text(request: Request) -> str:
+    """By what holds for most of the text that it has in common with other voters."""
     path = request.tip.path()
     lent = max((request.borrowed_until, *(node.stop for node in path if node.is_promoted)))
     common = [node for node in path if node.stop > lent and len(node.senders) > 1]

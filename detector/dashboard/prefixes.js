@@ -118,14 +118,14 @@ function identity(row, hasModels) {
 function why(row, needed) {
   const end = count(row.first_token + row.shared_tokens);
   if (row.stopped_by) return stop(row);
-  if (row.demotion) return ["From token ", end, ", by ", el("code", row.demotion)];
+  if (row.demotion) return [`From token ${count(row.stop_token)}, by `, el("code", row.demotion)];
   if (row.state === "reading") return `${row.votes} of ${needed} votes`;
   if (row.state === "waiting") return `Needs ${plural(needed, "voter")}`;
   return row.shared_tokens < row.tokens && `Up to token ${end}; the rest lacks votes`;
 }
 
 function stop(row) {
-  const place = `at token ${count(row.first_token + row.shared_tokens)}`;
+  const place = `at token ${count(row.stop_token)}`;
   const cause = [`Tier ${row.stopped_by_tier} stops it ${place}: `, el("code", row.stopped_by)];
   return [cause, `. ${plural(row.lost_tokens, "token")} lost`];
 }

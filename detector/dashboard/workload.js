@@ -7,13 +7,13 @@ import { count, percent, plural, sum } from "./numbers.js";
 export const TIERS = { 1: "Tier 1 · rules", 2: "Tier 2 · classifier", 3: "Tier 3 · LLM" };
 const READS = {
   1: "Checks every prompt",
-  2: "Reads what enough voters sent",
+  2: "Reads common text",
   3: "Settles Tier 2’s doubts",
 };
 const RESULTS = {
   cleared: ["Cleared", "Read, found harmless, and counted as a vote"],
   shared: ["Already shared", "What it has in common with others needed no reading"],
-  stopped: ["Stopped", "Shared only up to private text, which a tier found"],
+  stopped: ["Stopped", "A tier found private text in it, or in a copy of it"],
   demoted: ["Demoted", "A demotion covers it"],
   too_few_voters: ["Too few voters", "Not read, as too few voters have sent its text"],
   waiting: ["Queued", "Waits for a tier"],

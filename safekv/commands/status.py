@@ -3,53 +3,83 @@
 import argparse
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from datetime import UTC, datetime
+from typing import Any, get_args
+from urllib.parse import urlencode
 
 from safekv.commands import remote
 from safekv.commands.options import add_json
 from safekv.commands.table import print_table
+from safekv.errors import UserError
+from safekv.terminal import printable
+from scheduler.prefix_list import SortKey
+from scheduler.prefix_state import State
 
 _OUTDATED = "an engine serves isolated until its hook is upgraded"
+_FILTERS = ("state", "search", "sort", "limit")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--prefixes", action="store_true", help="list the common prefixes instead")
+    task = parser.add_mutually_exclusive_group().add_argument
+    task("--prefixes", action="store_true", help="list the common and declared prefixes instead")
+    meaning = "give a listed prefix a name; an empty one takes it away"
+    task("--name", nargs=2, metavar=("ID", "NAME"), help=meaning)
+    only = parser.add_argument_group("with --prefixes").add_argument
+    only("--state", type=str.lower, choices=get_args(State), help="only the rows in this state")
+    only("--search", metavar="TEXT", help="only those with this in an id, name, model or stop")
+    only("--sort", choices=get_args(SortKey), help="largest first; by default, `tenants`")
+    only("--limit", type=int, metavar="N", help="only the first rows")
     add_json(parser)
     remote.add_remote(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    answer = remote.get(arguments, "prefixes" if arguments.prefixes else "status")
+    query = {name: value for name in _FILTERS if (value := getattr(arguments, name)) is not None}
+    if query and not arguments.prefixes:
+        raise UserError(f"--{next(iter(query))} needs --prefixes")
+    if arguments.name:
+        prefix, name = arguments.name
+        answer, show = remote.post(arguments, "name", prefix=prefix, name=name), _print_name
+    elif arguments.prefixes:
+        route = f"prefixes?{urlencode(query, errors='replace')}"
+        answer, show = remote.get(arguments, route), _print_prefixes
+    else:
+        answer, show = remote.get(arguments, "status"), _print_status
     if arguments.json:
         print(json.dumps(answer, indent=2))
-    elif arguments.prefixes:
-        headings: Sequence[str] = (
-            "Prefix",
-            "State",
-            "Tokens",
-            "Shared",
-            "Voters",
-            "Borrowers",
-            "Saved",
-            "Note",
-        )
-        print_table(headings, _prefix_rows(answer["prefixes"]))
     else:
-        print_table((), _summary(answer).items())
-        headings = ("Tier", "Ready", "Backlog", "Prompts read", "Stops", "Median batch")
-        print_table(headings, _tier_rows(answer))
-        print_table(("Engine", "Model", "Link"), map(_engine_row, answer["engines"]))
+        show(answer)
     return 0
+
+
+def _print_name(answer: Mapping[str, Any]) -> None:
+    name = f"is named {printable(answer['name'])}" if answer["name"] else "has no given name"
+    print(f"Prefix {answer['prefix']} {name}.")
+
+
+def _print_prefixes(answer: Mapping[str, Any]) -> None:
+    headings = ("Prefix", "Name", "State", "Tokens", "Voters", "Borrowers", "Saved", "Lost")
+    if answer["prefixes"]:
+        print_table((*headings, "Last seen", "Note"), _prefix_rows(answer["prefixes"]))
+    else:
+        print("No such prefix is listed. One is once two voters have sent it, or it is declared.")
+
+
+def _print_status(answer: Mapping[str, Any]) -> None:
+    print_table((), _summary(answer).items())
+    headings = ("Tier", "Ready", "Backlog", "Prompts", "Characters", "Stops", "Median batch")
+    print_table(headings, _tier_rows(answer))
+    if answer["engines"]:
+        print_table(("Engine", "Model", "Link"), map(_engine_row, answer["engines"]))
 
 
 def _summary(status: Mapping[str, Any]) -> dict[str, object]:
     served, rules = status["served"], status["rules"]
-    shares = (
-        f"{served[f'{kind}_tokens'] / max(1, served['prompt_tokens']):.0%} {kind}"
-        for kind in ("own", "shadow" if status["mode"] == "shadow" else "borrowed")
-    )
+    results = status["results"] | {"not a voter's": served["requests"] - served["voter_requests"]}
+    is_connected = any(engine["connected"] for engine in status["engines"])
     lines = {
         "Detector": f"{'ready' if status['ready'] else 'not ready'}, mode {status['mode']}",
+        "Engines": not is_connected and "none is connected",
         "State": status["state_error"],
         "Voters": status["voters"]["advice"],
         "Rules": rules["version"],
@@ -58,30 +88,62 @@ def _summary(status: Mapping[str, Any]) -> dict[str, object]:
         "Outdated hook": "outdated_frames" in status["events"] and _OUTDATED,
         "Threshold": f"{status['threshold']['low']:.3g}",
         "Promoted blocks": f"{status['promoted_blocks']:,}",
-        "Cached tokens": ", ".join(shares),
-        "Demotions": ", ".join(f"{n:,} {reason}" for reason, n in status["demotions"].items()),
+        "Cached tokens": _cached(served),
+        "Prompts": _counts(results),
+        "Demotions": _counts(status["demotions"]),
         "Suspended": ", ".join(status["suspended"]),
         "Audit head": status["audit"]["head"],
     }
     return {name: value for name, value in lines.items() if value}
 
 
+def _counts(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{n:,} {name.replace('_', ' ')}" for name, n in counts.items() if n)
+
+
+def _cached(served: Mapping[str, int]) -> str:
+    """What is borrowed, or would be, is a share of the tokens served in that mode."""
+    total, in_shadow = served["prompt_tokens"], served["shadow_prompt_tokens"]
+    shares = {
+        "own": (served["own_tokens"], total),
+        "borrowed": (served["borrowed_tokens"], total - in_shadow),
+        "predicted in shadow mode": (served["shadow_tokens"], in_shadow),
+    }
+    return ", ".join(f"{n / whole:.0%} {name}" for name, (n, whole) in shares.items() if whole)
+
+
 def _prefix_rows(rows: Sequence[Mapping[str, Any]]) -> Iterator[Sequence[object]]:
-    depths: dict[str | None, int] = {None: -1}
     for row in rows:
-        depths[row["prefix"]] = depth = depths[row["parent"]] + 1
-        counts = ("tokens", "shared_tokens", "tenants", "borrowers", "saved_tokens")
-        stop = row["stopped_by"] and f"stopped by {row['stopped_by']}"
-        note = ", ".join(filter(None, (row["name"], stop)))
-        yield "  " * depth + row["prefix"], row["state"], *(f"{row[n]:,}" for n in counts), note
+        counts = ("tokens", "tenants", "borrowers", "saved_tokens", "lost_savings")
+        yield (
+            "  " * row["depth"] + row["prefix"],
+            row["name"] or "",
+            row["state"],
+            *(f"{row[name]:,}" for name in counts),
+            f"{datetime.fromtimestamp(row['last_seen'], UTC):%m-%d %H:%M} UTC",
+            "; ".join(_notes(row)),
+        )
+
+
+def _notes(row: Mapping[str, Any]) -> Iterator[str]:
+    if row["declared"]:
+        yield "declared"
+    if row["stopped_by"]:
+        yield f"stopped at token {row['stop_token']:,} by {row['stopped_by']}"
+    elif row["demotion"]:
+        yield f"demotion {row['demotion']}"
+    elif 0 < row["shared_tokens"] < row["tokens"]:
+        yield f"shared up to token {row['first_token'] + row['shared_tokens']:,}"
 
 
 def _tier_rows(status: Mapping[str, Any]) -> Iterator[Sequence[object]]:
     for tier in status["tiers"]:
         replicas, median = tier["replicas"], tier["batch_seconds"]["p50"]
         ready = f"{sum(one['ready'] for one in replicas)} of {len(replicas)}" if replicas else "off"
-        batch = f"{median * 1000:,.0f} ms" if median else ""
-        yield tier["tier"], ready, tier["backlog"], tier["prompts"], tier["stops"], batch
+        if any(one.get("calibrated") is False for one in replicas):
+            ready += ", not calibrated"
+        counts = (f"{tier[name]:,}" for name in ("backlog", "prompts", "chars", "stops"))
+        yield tier["tier"], ready, *counts, f"{median * 1000:,.0f} ms" if median else ""
 
 
 def _engine_row(engine: Mapping[str, Any]) -> Sequence[object]:

@@ -41,3 +41,17 @@ tests:
             exp_annotations:
               summary: A shared prefix was demoted for hammering.
               description: The audit log shows who had borrowed it.
+
+  - name: an old hook is reported if it outlasts a rolling upgrade
+    interval: 1m
+    input_series:
+      - {series: 'safekv_events_total{event="outdated_frames", instance="upgraded"}', values: 0+60x3 180x12}
+      - {series: 'safekv_events_total{event="outdated_frames", instance="forgotten"}', values: 0+60x15}
+    alert_rule_test:
+      - alertname: SafeKVOutdatedHook
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, event: outdated_frames, instance: forgotten}
+            exp_annotations:
+              summary: An engine has an old hook, so it serves isolated.
+              description: Upgrade safekv-hook beside it.

@@ -1,172 +1,133 @@
-"""The dashboard in headless Chromium."""
+"""Signing in, the notices and the layout, in headless Chromium."""
 
 import asyncio
 from contextlib import closing
-from urllib.parse import quote
 
 import pytest
-import pytest_asyncio
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
 from safekv.evaluation.rig import BLOCK_SIZE, MODEL, tokenizer
 from serving_hooks.hook import Hook
 from serving_hooks.settings import HookSettings
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
-expect.set_options(timeout=60_000)
-
-SWITCHES = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-]
 MARKUP = '<img src="icon.svg" onerror="document.title=1"><b>x</b>'
 
 
-@pytest_asyncio.fixture(scope="module", loop_scope="session")
-async def browser(chromium):
-    async with async_playwright() as playwright:
-        yield await playwright.chromium.launch(executable_path=chromium, args=SWITCHES)
+async def show(board, status):
+    """For states that a real detector takes long to reach."""
+    await board.route("**/v1/status", lambda route: route.fulfill(json=status))
+    await board.reload()
 
 
-@pytest_asyncio.fixture(loop_scope="session")
-async def page(browser, site):
-    """Every test also shows that the page asks for nothing outside, and that no script fails."""
-    page = await browser.new_page()
-    page.set_default_timeout(60_000)
-    asked, faults = [], []
-    page.on("request", lambda request: asked.append(request.url))
-    page.on("pageerror", lambda error: faults.append(error.message))
-    # What the security policy blocks is never requested, and shows only here.
-    page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
-    yield page
-    await page.close()
-    assert faults == []
-    assert asked
-    assert [url for url in asked if not url.startswith(f"{site.url}/")] == []
-
-
-async def open_board(page, site):
-    await page.goto(f"{site.url}/#{quote(site.token)}")
-    await expect(page.locator("#board")).to_be_visible()
-
-
-async def test_the_ratios_match_the_traffic(page, site):
-    await open_board(page, site)
-    await page.get_by_label("15 min").check()
-    for outcome, share, count in [
-        ("tier1", "50%", 5),
-        ("tier2", "30%", 3),
-        ("tier3", "20%", 2),
-        ("unwanted", "60%", 15),
-        ("shed", "0%", 0),
-    ]:
-        await expect(page.locator(f"[data-outcome={outcome}] > :not(.swatch)")).to_have_text(
-            [share, f"{count} prompts", f"{share} since start"]
-        )
-    for series in ("tier1", "tier2", "tier3"):
-        await expect(page.locator(f"#ratios-over-time i.{series}").first).to_be_visible()
-    await expect(page.locator("#ratios-over-time i.unwanted")).to_have_count(0)
-    await expect(page.locator("#unjudged-over-time i.unwanted").first).to_be_visible()
-    await expect(page.locator("#hits .legend")).to_contain_text(
-        f"Borrowed{site.borrowed_tokens}All"
-    )
-    await expect(page.locator("#rules li b")).to_have_text(["5"])
-    version = (await site.rig.admin.get("status"))["rules"]["version"]
-    await expect(page.locator("#workers code")).to_have_text([version])
-    assert "4111 1111" not in await page.content()
-
-    await page.set_viewport_size({"width": 360, "height": 740})
-    assert await page.evaluate("document.documentElement.scrollWidth") == 360
-
-
-async def test_the_history_is_drawn_in_order_and_cut_to_the_range(page, site):
-    status = await site.rig.admin.get("status")
-    status["history"] = [
-        {"seconds_ago": ago, "outcomes": outcomes, "served": {}, "low": None}
-        for ago, outcomes in [(60, {"tier1": 4}), (55, {"tier1": 1}), (0, {"tier1": 1, "tier2": 3})]
-    ]
-    await page.route("**/v1/status", lambda route: route.fulfill(json=status))
-    await open_board(page, site)
-    await expect(page.locator("[data-outcome=tier1] strong")).to_have_text("66.7%")
-    await page.get_by_label("1 min").check()
-    await expect(page.locator("[data-outcome=tier1] strong")).to_have_text("40%")
-    heights = await page.locator("#ratios-over-time .stack").evaluate_all(
-        "stacks => stacks.map(one => [...one.querySelectorAll('i')].map(i => i.style.height))"
-    )
-    assert heights == [["100%"], *[[]] * 10, ["25%", "75%"]]
-    await expect(page.locator("#hits")).to_contain_text("No request was served")
-
-
-async def test_only_the_admin_token_signs_in(page, site):
+async def test_only_a_right_token_signs_in(page, site):
     await page.goto(site.url)
-    await page.get_by_label("Admin token").fill("not the tökén ☃")
+    await page.get_by_label("Token", exact=True).fill("not the tökén ☃")
     await page.get_by_role("button", name="Sign in").click()
     await expect(page.get_by_role("alert")).to_contain_text("refused")
     await expect(page.locator("#board")).to_be_hidden()
 
-    await page.get_by_label("Admin token").fill(site.token)
+    await page.get_by_label("Token", exact=True).fill(site.token)
     await page.keyboard.press("Enter")
-    await expect(page.locator("#board")).to_be_visible()
+    await page.get_by_label("Request", exact=True).fill("a tenant's text")
 
     await page.get_by_role("button", name="Sign out").click()
     await expect(page.locator("#board")).to_be_hidden()
+    await expect(page.locator("textarea")).to_have_value("")
     assert await page.evaluate("sessionStorage.length + localStorage.length") == 0
 
 
-async def test_a_token_in_the_link_leaves_the_address_bar_and_survives_a_reload(page, site):
-    await open_board(page, site)
-    assert await page.evaluate("location.href") == f"{site.url}/"
-    await page.reload()
-    await expect(page.locator("#board")).to_be_visible()
+async def test_a_token_in_the_link_leaves_the_address_bar_and_survives_a_reload(board, site):
+    assert await board.evaluate("location.href") == f"{site.url}/"
+    await board.reload()
+    await expect(board.locator("#board")).to_be_visible()
 
 
-async def test_an_engines_name_stays_text(page, site):
-    await open_board(page, site)
-    settings = HookSettings(detector=site.rig.addresses.link, engine_name=MARKUP)
-    with closing(await asyncio.to_thread(Hook.start, MODEL, tokenizer(), BLOCK_SIZE, settings)):
-        await expect(page.locator("#engines")).to_contain_text(MARKUP)
-    await expect(page.locator("#engines :is(img, b)")).to_have_count(0)
+async def test_the_history_is_cut_to_the_range_and_its_values_need_no_mouse(board, site):
+    status = await site.admin.get("status")
+    status["history"] = [
+        {
+            "seconds_ago": ago,
+            "results": {"cleared": first},
+            "tiers": [{"tier": 1, "prompts": first}, {"tier": 2, "prompts": second}],
+            "served": {},
+            "low": None,
+        }
+        for ago, first, second in [(60, 5, 0), (55, 1, 0), (0, 4, 3)]
+    ]
+    await show(board, status)
+    await board.get_by_label("15 min").check()
+    await expect(board.locator("[data-tier='2'] strong")).to_have_text("30%")
+    await board.get_by_label("1 min").check()
+    await expect(board.locator("[data-tier='2'] strong")).to_have_text("60%")
+    heights = await board.locator("#workload-over-time .stack").evaluate_all(
+        "stacks => stacks.map(one => [...one.querySelectorAll('i')].map(i => i.style.height))"
+    )
+    assert heights == [["25%"], *[[]] * 10, ["75%", "25%"]]
+    await expect(board.locator("#hits")).to_contain_text("No request was served")
+
+    await board.locator("#workload-over-time summary").press("Enter")
+    await board.get_by_label("5 min", exact=True).check()
+    newest = board.locator("#workload-over-time tbody tr").first
+    await expect(newest).to_be_visible()
+    await expect(newest.locator("td")).to_have_text(["now", "0 prompts", "3 prompts", "4 prompts"])
 
 
-async def test_the_mode_and_refused_rules_appear_without_a_reload(page, site):
-    await open_board(page, site)
-    notices = page.locator("#notices")
-    await expect(notices).to_be_empty()
-    try:
-        site.rules.write_text("version: 1\nrules: [\n")
-        await site.rig.admin.post("mode", mode="shadow")
-        await expect(notices).to_contain_text(f"{site.rules}:3")
-        await expect(notices).to_contain_text("Shadow mode")
-        await expect(page.locator("#figures")).to_contain_text("Predicted saving")
-    finally:
-        site.rules.write_text("version: 1\n")
-        await site.rig.admin.post("rules/reload")
-        await site.rig.admin.post("mode", mode="live")
+async def test_an_isolated_engine_is_shown_and_its_words_stay_text(board, site):
+    settings = HookSettings(detector=site.link, engine_name=MARKUP)
+    start = Hook.start, MODEL, tokenizer(), BLOCK_SIZE, settings
+    with closing(await asyncio.to_thread(*start, isolated_because=f"why {MARKUP}")):
+        await expect(board.locator("#engines")).to_contain_text(f"Serves isolatedwhy {MARKUP}")
+        await expect(board.locator("#notices")).to_contain_text(f"{MARKUP}: why {MARKUP}")
+        for width in (320, 700, 1000):
+            await board.set_viewport_size({"width": width, "height": 740})
+            assert await board.evaluate("document.documentElement.scrollWidth") == width
+    await expect(board.locator("#engines :is(img, b), #notices img")).to_have_count(0)
 
 
-async def test_probing_suspension_and_a_failing_audit_log_are_announced(page, site):
-    status = await site.rig.admin.get("status")
+async def test_no_cell_is_cut_off_on_a_small_phone(board):
+    await board.set_viewport_size({"width": 320, "height": 640})
+    await board.locator("#hits summary").click()
+    too_wide = await board.locator("td, .card").evaluate_all(
+        "all => all.filter(one => one.scrollWidth > one.clientWidth + 1).map(one => one.innerText)"
+    )
+    assert too_wide == []
+
+
+async def test_what_limits_sharing_is_announced(board, site):
+    status = await site.admin.get("status")
     status["probing"] |= {"share": 0.4, "is_past": True}
     status["audit"] |= {"enabled": True, "is_failing": True}
-    status["suspended"] = ["5f1c0a"]
-    await page.route("**/v1/status", lambda route: route.fulfill(json=status))
-    await open_board(page, site)
-    for words in ("40% of tenants", "suspended for 1 tenant", "audit log cannot be written"):
-        await expect(page.locator("#notices")).to_contain_text(words)
-    for words in ("31.6%", "5f1c0a"):
-        await expect(page.locator("#safeguard")).to_contain_text(words)
+    status["voters"]["advice"] = "Run `safekv keys add`"
+    status["events"]["outdated_frames"] = 3
+    status["tiers"][2]["replicas"][0]["calibrated"] = False
+    status["tiers"][1]["prompts"] = 0
+    status |= {"suspended": ["5f1c0a"], "engines": []}
+    await show(board, status | {"state_error": "disk full", "declared_error": "bad TOML"})
+    for words in (
+        *("40% of tenants", "suspended for 1 tenant", "audit log cannot be written", "old hook"),
+        *("Run safekv keys add", "No engine is connected", "disk full", "bad TOML"),
+    ):
+        await expect(board.locator("#notices")).to_contain_text(words)
+    await expect(board.locator("#safeguard")).to_contain_text("5f1c0a")
+    await expect(board.locator("#state .badge.warn")).to_have_text("No engine")
+    await expect(board.locator("#tiers .badge.good")).to_have_count(1)
+    await expect(board.locator("#tiers")).to_contain_text("Not calibrated")
 
 
-async def test_it_says_when_the_detector_is_unreachable_and_recovers(page, site):
-    await open_board(page, site)
-    await page.context.set_offline(True)
-    await expect(page.locator("#notices")).to_contain_text("unreachable")
-    await expect(page.locator("#board")).to_have_class("stale")
-    await page.context.set_offline(False)
-    await expect(page.locator("#notices")).to_be_empty()
-    await expect(page.locator("#board")).not_to_have_class("stale")
+async def test_an_outage_stays_in_view_until_the_detector_is_back(board):
+    await board.context.set_offline(True)
+    await expect(board.locator("#board")).to_have_class("stale")
+    await board.locator("#workers").scroll_into_view_if_needed()
+    await expect(board.get_by_text("The detector is unreachable")).to_be_in_viewport(ratio=1)
+    await board.context.set_offline(False)
+    await expect(board.locator("#outage")).to_be_empty()
+    await expect(board.locator("#board")).not_to_have_class("stale")
+
+
+async def test_each_link_leads_to_its_place_in_the_manual(board):
+    links = await board.locator("a").evaluate_all("links => links.map(link => link.href)")
+    assert len(links) > 2
+    for link in links:
+        await board.goto(link)
+        await expect(board.locator(":target" if "#" in link else "h1")).to_be_visible()

@@ -1,6 +1,9 @@
 import pytest
 
+from serving_hooks.declared import Declarations
 from serving_hooks.scope import Policy
+from serving_hooks.templates import Template
+from tests.scheduler.test_declarations import ByteTokenizer
 from tests.scheduler.world import BLOCK, GUARD, World
 
 TEXT = "a system prompt with a keyword in it, and no more..."
@@ -56,3 +59,56 @@ def test_a_row_that_a_new_rule_cut_short_names_the_rule():
     assert rows(world, "shared_tokens", "stopped_by", "lost_tokens") == [
         (shared, "rule", TOKENS - shared)
     ]
+
+
+def test_a_stop_shows_while_what_comes_before_it_waits_for_votes():
+    world = World(min_tenants=3)
+    world.share(f"{TEXT}7{TEXT}", "ab")
+    stop = (TOKENS - GUARD) // BLOCK * BLOCK
+    lost = 2 * TOKENS - stop
+    assert rows(world, "state", "stop_token", "lost_tokens") == [("waiting", stop, lost)]
+
+
+def test_a_name_stays_with_most_of_its_text_through_a_split_and_a_restart():
+    world = World()
+    world.share(TEXT, "ab")
+    [(first,)] = rows(world, "prefix")
+    assert world.scheduler.prefixes.rename(first, "support")
+    assert not world.scheduler.prefixes.rename("no such id", "other")
+    world.share(TEXT[:8] + "a second prompt, and a new one", "cde")
+    world.restart_detector()
+    world.run()
+    world.run()
+    assert rows(world, "tokens", "name") == [(8, None), (28, None), (TOKENS - 8, "support")]
+    named = rows(world, "prefix")[-1][0]
+    world.scheduler.prefixes.rename(first, "head")
+    assert rows(world, "name") == [("head",), (None,), ("support",)]
+    world.scheduler.prefixes.rename(named, "")
+    assert rows(world, "name") == [("head",), (None,), (None,)]
+
+
+def declaring(**texts):
+    world = World(0)
+    world.engines.append(world.new_engine(declared=Declarations(tokenizer=ByteTokenizer())))
+    for name, text in texts.items():
+        world.scheduler.declarations.add(Template(name, text=text))
+    world.run()
+    return world
+
+
+def test_each_declared_prefix_is_one_row_whoever_sends_it():
+    world = declaring(short=TEXT[:20], long=TEXT)
+    cached = [world.send(tenant, f"{TEXT}!") for tenant in "abc"]
+    world.run()
+    assert sorted(rows(world, "name")) == [("long",), ("short",)]
+    assert sum(saved for (saved,) in rows(world, "saved_tokens")) == sum(cached) * BLOCK > 0
+
+
+def test_demoting_a_branch_of_a_declared_prefix_leaves_its_head_and_its_sibling():
+    world, sibling = declaring(agent=TEXT), TEXT[:16] + "another prompt, as common"
+    world.share(TEXT, "ab")
+    world.share(sibling, "cd")
+    [row] = [row for row in world.scheduler.prefixes.rows() if row.name]
+    world.scheduler.demote("prefix", [world.scheduler.prefixes.target(row.prefix)])
+    world.run()
+    assert (world.offered(TEXT), world.offered(sibling)) == (16 // BLOCK, len(sibling) // BLOCK)

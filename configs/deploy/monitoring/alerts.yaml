@@ -40,7 +40,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The detector's link counts {{ $labels.event }}."
-          description: An engine has the wrong key or version, or something else has connected.
+          description: An engine has the wrong key, or something else has connected.
       - alert: SafeKVDetectorDown
         expr: up{job="safekv"} == 0 or absent(up{job="safekv"})
         for: 2m
@@ -62,6 +62,34 @@ groups:
         annotations:
           summary: No engine is connected.
           description: Check SAFEKV_DETECTOR and SAFEKV_LINK_KEY beside the engines.
+      - alert: SafeKVStateFailing
+        expr: safekv_state_failing == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: The detector cannot save its state, so nothing is lent.
+          description: "`safekv status` gives the file and the cause."
+      - alert: SafeKVDeclaredRefused
+        expr: safekv_declared_refused == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A change to the declared prefixes was refused.
+          description: "`safekv status` gives the cause."
+      - alert: SafeKVEngineIsolated
+        expr: safekv_engines_isolated > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} engine(s) lend nothing that is promoted."
+          description: "`safekv status` gives each one's reason."
+      - alert: SafeKVOutdatedHook
+        expr: increase(safekv_events_total{event="outdated_frames"}[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: An engine has an old hook, so it serves isolated.
+          description: Upgrade safekv-hook beside it.
       - alert: SafeKVEngineFaults
         expr: delta(safekv_engine_faults[10m]) > 0
         for: 5m
