@@ -118,6 +118,7 @@ def usages(parser: argparse.ArgumentParser) -> Iterator[str]:
 def usage(action: argparse.Action) -> str:
     """Python's own wording differs between its versions."""
     value = "|".join(map(str, action.choices or ())) or action.metavar or action.dest.upper()
+    value = " ".join(value) if isinstance(value, tuple) else value
     words = [*action.option_strings[-1:], *([] if action.nargs == 0 else [value])]
     text = " ".join(words) + (" ..." if action.nargs in ("*", "+", argparse.REMAINDER) else "")
     is_needed = action.required and action.nargs not in ("*", argparse.REMAINDER)
