@@ -119,13 +119,14 @@ class ClassifierWorker(Worker):
 class ValidatorWorker(Worker):
     def start(self, setup: Setup) -> None:
         super().start(setup)
-        self._validator = Validator(setup.settings.tier3)
+        self._validator = Validator(setup.settings.tier3, setup.state_dir)
         # It upholds every doubt until this is done.
         calibration = self._validator.calibrate(validator_salt(setup.salt_secret, ""))
         self._calibration = asyncio.create_task(calibration)
 
     def describe(self) -> dict[str, object]:
-        return super().describe() | {"calibrated": self._validator.calibrated}
+        validator = self._validator
+        return super().describe() | {"calibrated": validator.calibrated, "tier3": validator.state}
 
     async def _judge(self, tasks: Sequence[Task], texts: Sequence[TaskText]) -> list[Result]:
         secret = self._setup.salt_secret

@@ -4,6 +4,7 @@ import asyncio
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol, Self
 
 from tiers.base import Finding, Passage, Reading, Spans
@@ -54,10 +55,11 @@ class Verdict:
 class Cascade:
     """Use it with `async with`, which calibrates Tier 3 and closes its connections."""
 
-    def __init__(self, settings: TierSettings) -> None:
+    def __init__(self, settings: TierSettings, state_dir: Path | None = None) -> None:
+        """Tier 3 remembers its calibration under `state_dir`."""
         self.rules = RuleSet.load(settings.tier1)
         self.classifier = load_classifier(settings.tier2)
-        self.validator = Validator(settings.tier3)
+        self.validator = Validator(settings.tier3, state_dir)
         self._low = settings.tier2.low
         # To a hooked engine this is a foreign salt, which neither lends nor borrows.
         self._salt = secrets.token_hex(16)

@@ -58,7 +58,8 @@ def run(arguments: argparse.Namespace) -> int:
         def track(counts: Iterable[int], title: str) -> Iterable[int]:
             return progress.track(counts, len(traffic.arrivals), description=title)
 
-        found = estimate(traffic, _setup(arguments, settings, traffic), settings.detector, track)
+        setup = _setup(arguments, settings, traffic)
+        found = estimate(traffic, setup, settings.detector, track, settings.state_dir)
     result = found.as_json() | {"bad_rows": bad_rows.count}
     if arguments.json:
         print(json.dumps(result, indent=2))

@@ -16,10 +16,9 @@ from safekv.errors import UserError
 from safekv.request_log import BadRow, Rendered, Renderer, Request, read_log
 from safekv.request_log.blocks import SharedBlocks, shared_blocks
 from safekv.request_log.boundary import Boundary, find_boundaries
-from safekv.settings import load_settings
+from safekv.settings import Settings, load_settings
 from safekv.terminal import printable
 from tiers.cascade import Cascade
-from tiers.settings import TierSettings
 
 _ADVICE = "If the value is public, put it on an allow-list. If not, move it later in the prompt."
 
@@ -51,7 +50,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.live:
         question = {"tenant": arguments.tenant, "model": engine["model"]}
         live = remote.post(arguments, "explain", token_ids=renderer.token_ids(request), **question)
-    boundary = asyncio.run(_find(settings.detector, request, renderer.render(request)))
+    boundary = asyncio.run(_find(settings, request, renderer.render(request)))
     blocks = shared_blocks(boundary, renderer, settings.detector, block_size)
     if arguments.json:
         print(json.dumps(_report(boundary, blocks) | ({"live": live} if live else {})))
@@ -114,8 +113,8 @@ def _chosen_request(arguments: argparse.Namespace, bad_rows: BadRows) -> Request
     return chosen
 
 
-async def _find(settings: TierSettings, request: Request, prompt: Rendered) -> Boundary:
-    async with Cascade(settings) as cascade:
+async def _find(settings: Settings, request: Request, prompt: Rendered) -> Boundary:
+    async with Cascade(settings.detector, settings.state_dir) as cascade:
         return (await find_boundaries(cascade, [(request, prompt)]))[0]
 
 

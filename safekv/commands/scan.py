@@ -55,7 +55,7 @@ async def _scan(arguments: argparse.Namespace, bad_rows: BadRows) -> Counter[str
     # A file that cannot be read is refused before the tiers take their time to load.
     if not (batch := list(islice(prompts, BATCH_SIZE))):
         return totals
-    async with Cascade(settings.detector) as cascade:
+    async with Cascade(settings.detector, settings.state_dir) as cascade:
         with progress:
             while batch:
                 for boundary in await find_boundaries(cascade, batch):

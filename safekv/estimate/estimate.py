@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import AsyncExitStack
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
 from detector.settings import DetectorSettings
@@ -64,6 +65,7 @@ def estimate(
     setup: Setup,
     settings: DetectorSettings,
     track: Track = lambda counts, _: counts,
+    state_dir: Path | None = None,
 ) -> Estimate:
     vocabulary, arrivals = _vocabulary(traffic), traffic.in_time_order()
     # One after the other, so that only one cache is in memory.
@@ -73,7 +75,7 @@ def estimate(
     }
     with asyncio.Runner() as runner:
         stack = AsyncExitStack()
-        cascade = runner.run(stack.enter_async_context(Cascade(settings)))
+        cascade = runner.run(stack.enter_async_context(Cascade(settings, state_dir)))
 
         def judge(text: str) -> Verdict:
             return runner.run(cascade.judge([text]))[0]
