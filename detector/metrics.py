@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from itertools import accumulate
 from operator import itemgetter
 from typing import Any
@@ -112,7 +113,7 @@ class _Detector(Collector):
         yield _gauge("engine_faults", meaning, "kind", faults)
 
         batches = HistogramMetricFamily(
-            "safekv_batch_seconds", "A tier's time for one batch.", labels=["tier"]
+            "safekv_batch_seconds", "A tier's time for one batch. Label: `tier`.", labels=["tier"]
         )
         for tier, timings in stats.batch_seconds.items():
             batches.add_metric([str(tier)], _buckets(timings), timings.total_seconds)
@@ -176,18 +177,20 @@ def _gauges(status: dict[str, Any]) -> Iterator[Metric]:
         yield GaugeMetricFamily(f"safekv_{name}", meaning, value=value)
 
 
-def _gauge(name: str, meaning: str, label: str, values: Mapping[str, float]) -> Metric:
-    return _filled(GaugeMetricFamily(f"safekv_{name}", meaning, labels=[label]), values)
-
-
-def _counter(name: str, meaning: str, label: str, values: Mapping[str, float]) -> Metric:
-    return _filled(CounterMetricFamily(f"safekv_{name}", meaning, labels=[label]), values)
-
-
-def _filled(family: GaugeMetricFamily | CounterMetricFamily, values: Mapping[str, float]) -> Metric:
-    for label, value in values.items():
-        family.add_metric([label], value)
+def _labelled(
+    kind: type[GaugeMetricFamily | CounterMetricFamily],
+    name: str,
+    meaning: str,
+    label: str,
+    values: Mapping[str, float],
+) -> Metric:
+    family = kind(f"safekv_{name}", f"{meaning} Label: `{label}`.", labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
     return family
+
+
+_gauge, _counter = partial(_labelled, GaugeMetricFamily), partial(_labelled, CounterMetricFamily)
 
 
 def _buckets(timings: Timings) -> list[tuple[str, float]]:

@@ -22,7 +22,7 @@ class Query(Section):
     state: State | None = None
     """`stopped` also finds the rows that are shared up to a stop."""
     search: str = ""
-    """Part of an id, a name, a model or a stop's reason."""
+    """Part of an id, a name, a model or a stop's reason, or the word `declared`."""
     sort: SortKey = "tenants"
     ascending: bool = False
     folded: str = ""
@@ -69,7 +69,7 @@ def _matching(rows: list[Row], query: Query) -> Iterator[Row]:
     for row in rows:
         if query.state in (None, row.state) or (query.state == "stopped" and row.stopped_by):
             words = f"{row.prefix}\n{row.name or ''}\n{row.model}\n{row.stopped_by or ''}"
-            if text in words.casefold():
+            if text in words.casefold() or (row.declared and text == "declared"):
                 yield row
 
 

@@ -16,6 +16,7 @@ from scheduler.prefix_list import SortKey
 from scheduler.prefix_state import State
 
 _OUTDATED = "an engine serves isolated until its hook is upgraded"
+_TABLE_ROWS = 100
 _FILTERS = ("state", "search", "sort", "limit")
 
 
@@ -28,7 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     only("--state", type=str.lower, choices=get_args(State), help="only the rows in this state")
     only("--search", metavar="TEXT", help="only those with this in an id, name, model or stop")
     only("--sort", choices=get_args(SortKey), help="largest first; by default, `tenants`")
-    only("--limit", type=int, metavar="N", help="only the first rows")
+    meaning = f"the most rows; by default {_TABLE_ROWS}, or all with --json"
+    only("--limit", type=int, metavar="N", help=meaning)
     add_json(parser)
     remote.add_remote(parser)
 
@@ -41,6 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
         prefix, name = arguments.name
         answer, show = remote.post(arguments, "name", prefix=prefix, name=name), _print_name
     elif arguments.prefixes:
+        query = query if arguments.json else {"limit": _TABLE_ROWS} | query
         route = f"prefixes?{urlencode(query, errors='replace')}"
         answer, show = remote.get(arguments, route), _print_prefixes
     else:
@@ -59,10 +62,12 @@ def _print_name(answer: Mapping[str, Any]) -> None:
 
 def _print_prefixes(answer: Mapping[str, Any]) -> None:
     headings = ("Prefix", "Name", "State", "Tokens", "Voters", "Borrowers", "Saved", "Lost")
-    if answer["prefixes"]:
-        print_table((*headings, "Last seen", "Note"), _prefix_rows(answer["prefixes"]))
+    if rows := answer["prefixes"]:
+        print_table((*headings, "Last seen", "Note"), _prefix_rows(rows))
     else:
-        print("No such prefix is listed. One is once two voters have sent it, or it is declared.")
+        print("No prefix to show. One is listed once it is declared, or two voters have sent it.")
+    if len(rows) < answer["total"]:
+        print(f"These are {len(rows):,} of {answer['total']:,} rows. --limit shows more.")
 
 
 def _print_status(answer: Mapping[str, Any]) -> None:

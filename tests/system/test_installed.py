@@ -31,7 +31,7 @@ def run(*command, **options):
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
     folder = tmp_path_factory.mktemp("source")
-    for package in (*PACKAGES, "configs"):
+    for package in (*PACKAGES, "configs", "docs"):
         shutil.copytree(ROOT / package, folder / package, symlinks=True, ignore=NOT_SOURCE)
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, folder)
@@ -76,7 +76,9 @@ def wheel_files(wheel):
 def test_each_wheel_holds_the_files_of_its_packages_and_no_others(wheel, hook_wheel):
     assert wheel_files(hook_wheel) == source_files("serving_hooks")
     files = {name for name in wheel_files(wheel) if not name.startswith("configs/")}
-    assert files == source_files(*PACKAGES)
+    pages = (page.name for page in ROOT.glob("docs/*") if page.suffix in (".md", ".png"))
+    manual = {f"detector/dashboard/manual/{name}" for name in pages}
+    assert files == source_files(*PACKAGES) | manual
 
 
 def test_the_two_packages_name_the_same_version_and_needs():
