@@ -9,6 +9,7 @@ from safekv.request_log import Renderer, Request
 from safekv.request_log.apis import convert
 
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*["\'“}]')
+_JSON_WITHIN = re.compile(r'"messages"\s*:\s*\[')
 _renderer = lru_cache(maxsize=4)(Renderer)
 
 
@@ -44,4 +45,6 @@ def _parse(text: str) -> Request:
 
 
 def _as_system_prompt(text: str) -> list[dict[str, str]]:
+    if _JSON_WITHIN.search(text):
+        raise ValueError("this has other text before a request's JSON body; give the body alone")
     return [{"role": "system", "content": text}, {"role": "user", "content": ""}]

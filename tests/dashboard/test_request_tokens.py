@@ -31,6 +31,7 @@ def test_plain_text_is_a_system_prompt(text):
     [
         ("{'messages': []}", "not valid JSON at line 1, column 2"),
         ("{“messages”: []}", "not valid JSON"),
+        ('```json\n{"messages": []}\n```', "give the body alone"),
         ("{}", "found no `messages`"),
         ('{"prompt": ""}', "no text"),
         ('{"prompt": ["a", "b"]}', "holds 2 prompts"),
