@@ -1,6 +1,7 @@
 """A task's tokens as text. The tiers count characters, and the scheduler blocks: here they meet."""
 
 from bisect import bisect_left, bisect_right
+from functools import cached_property
 
 from scheduler.jobs import Result, Stop, Task
 from scheduler.settings import SchedulerSettings
@@ -23,19 +24,19 @@ class TaskText:
             unpack_tokens(task.tokens), model.block_size, model.lookahead, not self._first_block
         )
         self.text = decoded.text[:MAX_TEXT_CHARS]
+        self._settings = settings
         self._block_ends = decoded.block_ends
-        guard = Guard(self.text, settings.guard_chars, settings.guard_sentence_chars)
-        ends = list(map(guard.clear_until, decoded.block_ends[: task.stop - self._first_block]))
+        self._num_blocks = min(task.stop - self._first_block, len(decoded.block_ends))
+        """How many can be judged."""
         if not (task.is_whole and decoded.is_whole and len(self.text) == len(decoded.text)):
             # What is missing could make the last of what is there private.
-            del ends[bisect_right(ends, len(self.text) - REACH_CHARS) :]
-        self._guarded_ends = ends
-        """For each block that can be judged: no private span may start before this."""
+            self._num_blocks = self._num_clear(len(self.text) - REACH_CHARS)
 
-    @property
+    @cached_property
     def passage(self) -> Passage:
-        task, stop = self._task, self._guarded_ends[-1] if self._guarded_ends else 0
-        start = min(self._block_ends[task.start - 1], stop) if task.start and stop else 0
+        task, ends = self._task, self._block_ends[: self._num_blocks]
+        stop = self._guard.clear_until(ends[-1]) if ends else 0
+        start = max(ends[: task.start], default=0)
         return Passage(self.text[: stop + 2 * REACH_CHARS], start, stop, task.low, task.allowed)
 
     def after_rules(self, match: Finding | None, allowed: Spans) -> Result:
@@ -60,9 +61,16 @@ class TaskText:
         num_chars = sum(doubt.end - doubt.start for doubt in self._task.doubts)
         return Result(self._blocks_before(upheld), num_chars, self._stop(upheld))
 
+    @cached_property
+    def _guard(self) -> Guard:
+        return Guard(self.text, self._settings.guard_chars, self._settings.guard_sentence_chars)
+
+    def _num_clear(self, span_start: int) -> int:
+        clear_until = self._guard.clear_until
+        return bisect_right(self._block_ends, span_start, hi=self._num_blocks, key=clear_until)
+
     def _blocks_before(self, finding: Finding | None) -> int:
-        ends = self._guarded_ends
-        return self._first_block + (bisect_right(ends, finding.start) if finding else len(ends))
+        return self._first_block + (self._num_clear(finding.start) if finding else self._num_blocks)
 
     def _stop(self, finding: Finding | None, *, is_final: bool = True) -> Stop | None:
         if finding is None:
@@ -73,5 +81,5 @@ class TaskText:
         return Stop(self._blocks_before(finding), finding.tier, finding.reason, decided_by)
 
     def _unreadable(self) -> Stop | None:
-        is_short = len(self._guarded_ends) < self._task.stop
-        return Stop(len(self._guarded_ends), 2, "unreadable") if is_short else None
+        is_short = self._num_blocks < self._task.stop
+        return Stop(self._num_blocks, 2, "unreadable") if is_short else None

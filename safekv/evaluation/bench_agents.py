@@ -115,10 +115,10 @@ class _Bench:
     async def converse(self, head: list[int], num_conversations: int) -> dict[str, Any]:
         _say(f"Growing {num_conversations} conversations past {LONG_TOKENS:,} tokens")
         # The head is read first: that is paid once, and would flatter the ratio.
-        await self._send((self._new_salt(), head + self._text(TURN_TOKENS)) for _ in range(4))
+        await self._cost((self._new_salt(), head + self._text(TURN_TOKENS)) for _ in range(4))
         memory, num_bytes = self._detector.memory_info().rss, self._link.num_bytes
         conversations = {self._new_salt(): head + self._text(1) for _ in range(num_conversations)}
-        await self._send(conversations.items())
+        await self._cost(conversations.items())
 
         def turns(until: int) -> Iterable[tuple[str, list[int]]]:
             while len(next(iter(conversations.values()))) < until:
@@ -128,8 +128,8 @@ class _Bench:
 
         costs = {}
         for name, (start, stop) in STAGES.items():
-            await self._send(turns(start))
-            costs[name] = await self._send(turns(stop))
+            await self._cost(turns(start))
+            costs[name] = await self._cost(turns(stop))
         num_tokens = sum(map(len, conversations.values()))
         status = await self._rig.admin.get("status")
         early = costs["15k"]
@@ -155,9 +155,9 @@ class _Bench:
         """The worst case: an engine first sees a conversation late, as after a failover."""
         _say("Sending conversations whole")
         memory = self._detector.memory_info().rss
-        await self._send(self._strangers(_NUM_WHOLE, LONG_TOKENS), self._other, per_second=4)
+        await self._cost(self._strangers(_NUM_WHOLE, LONG_TOKENS), self._other, per_second=4)
         held_mib = self._grown_mib(memory) / _NUM_WHOLE
-        cost = await self._send(self._strangers(_NUM_WHOLE, 30_000), self._other)
+        cost = await self._cost(self._strangers(_NUM_WHOLE, 30_000), self._other)
         return {
             "held_mib_sent_whole": held_mib,
             "requests_per_cpu_second_sent_whole": 1 / cost.cpu_seconds,
@@ -174,18 +174,18 @@ class _Bench:
             return self._new_salt(), head + self._text(TURN_TOKENS)
 
         while await shed() < 2 * _NUM_WHOLE:
-            await self._send(self._strangers(100, HEAD_TOKENS), self._other, per_second=50)
+            await self._cost(self._strangers(100, HEAD_TOKENS), self._other, per_second=50)
         shed_before, reference = await shed(), SimulatedTestbed(BLOCK_SIZE)
         for _ in range(self._rig.detector.min_tenants):
             reference.serve([voter := request()])
-            await self._send([voter], wait=False)
-            await self._send(self._strangers(20, HEAD_TOKENS), self._other, wait=False)
+            await self._send([voter])
+            await self._send(self._strangers(20, HEAD_TOKENS), self._other)
         await settled(self._rig.admin)
         [expected] = (sample.cached_tokens for sample in reference.serve([request()]))
         borrowed = []
         for _ in range(_NUM_NEWCOMERS):
             borrowed.append(self._engine.cached_tokens(*request()))
-            await self._send(self._strangers(1, HEAD_TOKENS), self._other, wait=False)
+            await self._send(self._strangers(1, HEAD_TOKENS), self._other)
         await settled(self._rig.admin)
         return {
             "on_offer_share": sum(tokens >= expected for tokens in borrowed) / len(borrowed),
@@ -201,22 +201,26 @@ class _Bench:
         requests: Iterable[tuple[str, list[int]]],
         engine: ModellessEngine | None = None,
         per_second: float = _REQUESTS_PER_SECOND,
-        *,
-        wait: bool = True,
-    ) -> _Cost:
-        """With `wait`, the detector finishes after the last request, so that all is counted."""
-        cpu, num_bytes, started_at = self._rig.cpu_seconds(), self._link.num_bytes, time.monotonic()
-        number = 0
+    ) -> int:
+        started_at, number = time.monotonic(), 0
         for number, request in enumerate(requests, 1):
             (engine or self._engine).serve(*request)
             await asyncio.sleep(max(0.002, started_at + number / per_second - time.monotonic()))
-        if wait:
-            await settled(self._rig.admin)
-        idle = self._idle_share * (time.monotonic() - started_at)
-        number = max(1, number)
+        return number
+
+    async def _cost(
+        self,
+        requests: Iterable[tuple[str, list[int]]],
+        engine: ModellessEngine | None = None,
+        per_second: float = _REQUESTS_PER_SECOND,
+    ) -> _Cost:
+        """The detector finishes after the last request, so that all of its work is counted."""
+        cpu, num_bytes, started_at = self._rig.cpu_seconds(), self._link.num_bytes, time.monotonic()
+        number = max(1, await self._send(requests, engine, per_second))
+        await settled(self._rig.admin)
+        cpu += self._idle_share * (time.monotonic() - started_at)
         return _Cost(
-            (self._rig.cpu_seconds() - cpu - idle) / number,
-            (self._link.num_bytes - num_bytes) / number,
+            (self._rig.cpu_seconds() - cpu) / number, (self._link.num_bytes - num_bytes) / number
         )
 
     def _strangers(self, how_many: int, num_tokens: int) -> Iterable[tuple[str, list[int]]]:

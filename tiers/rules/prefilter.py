@@ -39,8 +39,11 @@ def loosen(pattern: str) -> str | None:
         elif token["close"]:
             before, is_assertion = outer.pop()
             loose = f"{before}(?:)" if is_assertion else f"{before}{loose})"
+        elif token["repeat"]:
+            # Counting up to a limit multiplies RE2's states, until they no longer fit its memory.
+            loose += re.sub(r",([6-9]|\d\d+)\}", ",}", token["repeat"])
         else:
-            loose += token["repeat"] or token["plain"] or "(?:)"
+            loose += token["plain"] or "(?:)"
     return loose
 
 
