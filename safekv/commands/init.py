@@ -33,7 +33,7 @@ gateway:
   host: 127.0.0.1
   port: 8080
   upstream: {upstream}
-  # If the engine has an API key, give it here and as detector.tier3.api_key.
+  # If the engine has an API key:
   # upstream_key: ${{ENGINE_KEY}}
   salt_secret: {salt_secret}
   metrics_token: {metrics_token}
@@ -44,8 +44,10 @@ detector:
 {link_secret}  admin:
     port: 8081
     token: {admin_token}
-  tier3:
-    url: {tier3_url}
+  # `safekv up` lets Tier 3 ask the upstream. `safekv detector` does so only with these:
+  # tier3:
+  #   url: {tier3_url}
+  #   api_key: ${{ENGINE_KEY}}
 """
 
 
