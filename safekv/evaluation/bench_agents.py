@@ -50,7 +50,7 @@ def measure(arguments: argparse.Namespace) -> dict[str, Any]:
 
 async def _measure_live(arguments: argparse.Namespace) -> dict[str, Any]:
     head, longer_head = heads(arguments.heads, [HEAD_TOKENS, HEAD_TOKENS * 4 // 3])
-    own_text(Random(0), 1)  # Its first call would hold up the relay.
+    expected = _shared_with_an_empty_store(longer_head)
     _say("Starting the detector")
     async with running_rig(max_held_bytes="48MiB" if arguments.quick else "256MiB") as rig:
         link = _CountingRelay(int(rig.addresses.link.rpartition(":")[2]))
@@ -61,7 +61,7 @@ async def _measure_live(arguments: argparse.Namespace) -> dict[str, Any]:
             await bench.measure_idle()
             result = await bench.converse(head, 12 if arguments.quick else 32)
             whole = await bench.send_whole()
-            full = await bench.share_when_full(longer_head)
+            full = await bench.share_when_full(longer_head, expected)
             status = await rig.admin.get("status")
             for engine in engines:
                 await asyncio.to_thread(engine.hook.close)
@@ -71,6 +71,14 @@ async def _measure_live(arguments: argparse.Namespace) -> dict[str, Any]:
     )
     held = max(result["held_mib_turn_by_turn"], whole["held_mib_sent_whole"])
     return {"held_mib_per_conversation": held} | result | whole | full | {"gates": gates}
+
+
+def _shared_with_an_empty_store(head: list[int]) -> int:
+    """What the tenant after a quorum borrows, in a simulation with the real tiers."""
+    testbed, draw = SimulatedTestbed(BLOCK_SIZE), Random(1)
+    for number in range(testbed.settings.min_tenants + 1):
+        [sample] = testbed.serve([(salt(str(number)), head + own_text(draw, TURN_TOKENS))])
+    return sample.cached_tokens
 
 
 class _CountingRelay:
@@ -163,7 +171,7 @@ class _Bench:
             "requests_per_cpu_second_sent_whole": 1 / cost.cpu_seconds,
         }
 
-    async def share_when_full(self, head: list[int]) -> dict[str, Any]:
+    async def share_when_full(self, head: list[int], expected: int) -> dict[str, Any]:
         """The head is a third longer than all else that is held."""
         _say("Filling the store")
 
@@ -175,13 +183,11 @@ class _Bench:
 
         while await shed() < 2 * _NUM_WHOLE:
             await self._cost(self._strangers(100, HEAD_TOKENS), self._other, per_second=50)
-        shed_before, reference = await shed(), SimulatedTestbed(BLOCK_SIZE)
+        shed_before = await shed()
         for _ in range(self._rig.detector.min_tenants):
-            reference.serve([voter := request()])
-            await self._send([voter])
+            await self._send([request()])
             await self._send(self._strangers(20, HEAD_TOKENS), self._other)
         await settled(self._rig.admin)
-        [expected] = (sample.cached_tokens for sample in reference.serve([request()]))
         borrowed = []
         for _ in range(_NUM_NEWCOMERS):
             borrowed.append(self._engine.cached_tokens(*request()))
