@@ -22,7 +22,11 @@ def is_ready(parts: Parts) -> bool:
 
 def status(parts: Parts) -> Report:
     settings, scheduler = parts.settings, parts.scheduler
-    stats, dispatcher, threshold = scheduler.stats, scheduler.dispatcher, scheduler.threshold
+    stats, dispatcher, threshold = (
+        scheduler.stats,
+        scheduler.dispatcher,
+        scheduler.monitor.threshold,
+    )
     newest = stats.period().number
     return {
         "ready": is_ready(parts),
@@ -68,11 +72,11 @@ def status(parts: Parts) -> Report:
         "served": {name: stats.served[name] for name in ENGINE_COUNTERS},
         "held_bytes": scheduler.held.num_bytes,
         "max_held_bytes": settings.max_held_bytes,
-        "suspended": sorted(scheduler.safeguard.suspended),
+        "suspended": sorted(scheduler.monitor.safeguard.suspended),
         "probing": {
-            "share": scheduler.probing_share,
+            "share": scheduler.monitor.probing_share,
             "tipping_point": settings.payoffs.tipping_point,
-            "is_past": scheduler.is_past_tipping_point,
+            "is_past": scheduler.monitor.is_past_tipping_point,
         },
         "audit": {
             "enabled": settings.audit.folder is not None,

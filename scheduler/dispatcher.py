@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from scheduler.fair_queue import FairQueue
 from scheduler.jobs import Result, Stop, Task
-from scheduler.prefix_tree import PrefixTree
+from scheduler.prefix_tree import Node, PrefixTree
 from scheduler.request import Request, Status
 from scheduler.selection import Extent, Selection, expected_saving
 from scheduler.settings import SchedulerSettings
@@ -39,7 +39,7 @@ class Dispatcher:
         tree: PrefixTree,
         stats: Stats,
         clock: Callable[[], float],
-        on_failed_second_look: Callable[[Request, int], None],
+        demote: Callable[[Node, str], None],
     ) -> None:
         self.rules = rules
         self.queues: dict[int, FairQueue[Request]] = {tier: FairQueue() for tier in (1, 2, 3)}
@@ -51,7 +51,7 @@ class Dispatcher:
         self._tree = tree
         self._stats = stats
         self._clock = clock
-        self._on_failed_second_look = on_failed_second_look
+        self._demote = demote
         self._with_task: set[Request] = set()
         self._unchecked_voters: set[Request] = set()
 
@@ -249,7 +249,8 @@ class Dispatcher:
             request.needs_second_look, is_open = False, False
             self._stats.events["second_looks"] += 1
             if result.num_blocks < task.stop:
-                self._on_failed_second_look(request, result.num_blocks)
+                before = self._tree.split(request.tip, result.num_blocks)
+                self._demote(request.tip.path()[len(before.path())], "second_look")
         return is_open
 
     def _stop(self, request: Request, stop: Stop | None, reason: str) -> None:

@@ -131,7 +131,7 @@ class _Explainer:
             return "policy", "The policy `declared` borrows only declared prefixes."
         if fault := _fault(self._scheduler, self._engine):
             return "engine", fault
-        if self._scope.account in self._scheduler.safeguard.suspended:
+        if self._scope.account in self._scheduler.monitor.safeguard.suspended:
             return "suspended", "The safeguard has suspended this tenant's borrowing."
         return None
 

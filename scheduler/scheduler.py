@@ -6,45 +6,30 @@ come out of `take_orders`.
 
 import logging
 import secrets
-from collections import Counter
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
-from itertools import islice
-from typing import Protocol
 
-from scheduler.audit_budget import draw_second_looks
+from scheduler.announcer import Announcer, Recorder
 from scheduler.declarations import Declarations
 from scheduler.demotions import Demotion, Demotions, Kind, Target
 from scheduler.dispatcher import Dispatcher, Job
 from scheduler.engines import Engine, Engines
 from scheduler.intake import Intake, UnknownParentError
 from scheduler.jobs import Result
+from scheduler.monitor import Monitor
 from scheduler.prefix_list import PrefixList
-from scheduler.prefix_tree import PrefixTree
-from scheduler.request import Request
-from scheduler.safeguard import Safeguard
+from scheduler.prefix_tree import Node, PrefixTree
 from scheduler.saved_promotions import SavedPromotions
 from scheduler.seeding import Seeding
 from scheduler.settings import SchedulerSettings
 from scheduler.stats import Stats
 from scheduler.store import Store
 from scheduler.switches import Switches
-from scheduler.threshold import Threshold
-from scheduler.votes import Offer, Promotion, Withdrawal
 from serving_hooks import wire
 from serving_hooks.vocabulary import Vocabulary
 from serving_hooks.wire import Mode
 
 logger = logging.getLogger(__name__)
-
-_LOOK_PERIOD_SECONDS = 60
-_MAX_BLOCKS_AT_GREETING = 50_000
-"""More could overflow an engine's inbox. The rest are granted when a voter misses them."""
-
-
-class Recorder(Protocol):
-    def __call__(self, kind: str, /, **fields: object) -> None:
-        """Keep a record of this event as evidence."""
 
 
 class Scheduler:
@@ -70,10 +55,8 @@ class Scheduler:
         self.switches = Switches(store)
         self.demotions = Demotions(store, wall_clock)
         self.declarations = Declarations(self.engines, self.demotions, store)
-        self.threshold = Threshold(settings.tier2.low, settings.threshold, clock)
-        self.safeguard = Safeguard(settings.safeguard, clock)
         self.dispatcher = Dispatcher(
-            settings, rules, self.tree, self.stats, clock, self._demote_after_second_look
+            settings, rules, self.tree, self.stats, clock, self._demote_for_a_while
         )
         self.prefixes = PrefixList(self, naming_key or store.secret("prefix ids").encode())
         self._record = record
@@ -83,14 +66,15 @@ class Scheduler:
             settings, self.tree, self.dispatcher, self.demotions, self._saved, self.stats, clock
         )
         self.held = self._intake.held
+        self.monitor = Monitor(settings, self.tree, self.dispatcher, self.held, clock)
+        self._announcer = Announcer(
+            self.tree, self.dispatcher, self.engines, self._saved, self.prefixes, self.stats, record
+        )
         self._seeding = Seeding(settings.seeds, self.tree, self.engines, clock)
         self._votes = self.dispatcher.votes
         self._name = secrets.token_hex(8)
-        self._checked_rules = rules
-        self._started_at = self._looked_at = clock()
+        self._started_at = clock()
         self._is_restoring = True
-        self.is_past_tipping_point = False
-        self.probing_share = 0.0
         self.mode = self.switches.mode(settings.mode)
         record("rules", version=rules)
         record("mode", mode=self.mode)
@@ -114,7 +98,7 @@ class Scheduler:
             self._renew(engine)
 
     def take_orders(self) -> list[tuple[bytes, wire.Order]]:
-        self._announce_changes()
+        self._announcer.announce()
         return self.engines.take_orders()
 
     # Workers
@@ -147,20 +131,17 @@ class Scheduler:
             self._saved.drop_unclaimed()
             self._votes.drop_restored(self.tree.wanted_nodes(), "expired")
         self._watch_traffic()
-        self._take_second_looks()
         self.save()
         if self.mode is Mode.LIVE:
             self._seeding.order_seeds()
 
     def save(self) -> None:
         """If the store fails, the mode is `off` until it works again."""
-        self._announce_changes()
+        self._announcer.announce()
         self.store.flush()
-        is_tipped = self.settings.isolate_past_tipping_point and self.is_past_tipping_point
-        is_off = is_tipped or self.store.error
-        if (
-            mode := Mode.OFF if is_off else self.switches.mode(self.settings.mode)
-        ) is not self.mode:
+        is_tipped = self.settings.isolate_past_tipping_point and self.monitor.is_past_tipping_point
+        mode = Mode.OFF if is_tipped or self.store.error else self.switches.mode(self.settings.mode)
+        if mode is not self.mode:
             self.mode = mode
             logger.warning("The mode changed", extra={"mode": mode})
             self._record("mode", mode=mode)
@@ -170,11 +151,11 @@ class Scheduler:
 
     def switch_rules(self, version: str) -> None:
         # Promotions that are not yet on record were made under the old rules.
-        self._announce_changes()
+        self._announcer.announce()
         self._record("rules", version=version)
         self.dispatcher.switch_rules(version)
         self._saved.reset(self._fingerprint())
-        self._checked_rules = ""
+        self._announcer.checked_rules = ""
 
     def switch_mode(self, mode: Mode) -> None:
         self.switches.set("mode", mode, self.settings.mode)
@@ -188,7 +169,7 @@ class Scheduler:
         subject: str = "",
         reason: str = "operator",
     ) -> Demotion:
-        self._announce_changes()
+        self._announcer.announce()
         demotion = self.demotions.add(kind, subject, reason, targets, seconds)
         if kind in ("tenant", "all"):
             self._saved.drop_unclaimed(subject or None)
@@ -207,17 +188,15 @@ class Scheduler:
 
     def _apply_demotions(self, reason: str) -> None:
         self._intake.apply_demotions()
-        self._announce_changes(reason)
+        self._announcer.announce(reason)
         for engine in self.engines:
             self.declarations.send(engine)
         self._renew_all()
         self.save()
 
-    def _demote_after_second_look(self, request: Request, num_blocks: int) -> None:
-        self.tree.split(request.tip, num_blocks)
-        node = next(node for node in request.tip.path() if node.start == num_blocks)
+    def _demote_for_a_while(self, node: Node, reason: str) -> None:
         seconds = self.settings.safeguard.cooldown_seconds
-        self.demote("prefix", [Target.of(node)], seconds, self.prefixes.id_of(node), "second_look")
+        self.demote("prefix", [Target.of(node)], seconds, self.prefixes.id_of(node), reason)
 
     def _greet(self, peer: bytes, hello: wire.Hello) -> None:
         known = self.engines.by_boot.get(hello.boot)
@@ -225,7 +204,7 @@ class Scheduler:
         is_older = hello.uptime > self.clock() - self._started_at
         before = known.hello.counters if known else hello.counters if is_older else {}
         has_lost_loans = known and known.has_lost_loans(hello)
-        self._announce_changes()
+        self._announcer.announce()
         if (engine := self.engines.greet(peer, hello)) is None:
             self.stats.events["unexpected_reports"] += 1
             return
@@ -235,19 +214,13 @@ class Scheduler:
         if has_lost_loans:
             self._record("gap", cause="an engine's counts of loans were lost")
         if engine is not known and not hello.isolated_because:
-            self.engines.announce(self._current_offers(engine))
+            self._announcer.grant_all(engine)
             self._seeding.search_soon()
         self.declarations.ask(engine)
         if self.engines.lacks_vocabulary(engine):
             self.engines.order(engine, wire.AskPieces)
         else:
             self._renew(engine)
-
-    def _current_offers(self, engine: Engine) -> Iterable[Offer]:
-        room = _MAX_BLOCKS_AT_GREETING
-        for node in self.tree.promoted_nodes():
-            if node.model == engine.hello.model and (room := room - len(node.digests)) >= 0:
-                yield Offer.of(node, [engine.boot])
 
     def _renew_all(self) -> None:
         for engine in self.engines:
@@ -256,7 +229,7 @@ class Scheduler:
 
     def _renew(self, engine: Engine) -> None:
         # A renewal vouches for the engine's whole index, so every demote must go before it.
-        self._announce_changes()
+        self._announcer.announce()
         if not self.dispatcher.is_rechecking:
             engine.leased_from = engine.hello.sent_at
         self.engines.order(
@@ -265,9 +238,9 @@ class Scheduler:
             hello_sent_at=engine.leased_from,
             lease_seconds=self.settings.lease_seconds if engine.leased_from else 0,
             mode=self.mode,
-            suspended=self.safeguard.suspended,
+            suspended=self.monitor.safeguard.suspended,
             detector=self._name,
-            revision=f"{self._checked_rules[:64]} {self.demotions.last_id}",
+            revision=f"{self._announcer.checked_rules[:64]} {self.demotions.last_id}",
         )
 
     def _admit(self, engine: Engine, publish: wire.Publish) -> None:
@@ -276,7 +249,7 @@ class Scheduler:
         try:
             if engine.hello.model.vocabulary not in self.engines.vocabularies:
                 raise ValueError("its vocabulary is not known")
-            request = self._intake.admit(engine.hello.model, publish, self.threshold.low)
+            request = self._intake.admit(engine.hello.model, publish, self.monitor.threshold.low)
         except UnknownParentError:
             # A conversation with nothing new to show is not worth another prompt's place.
             if publish.tokens or not self.held.is_nearly_full:
@@ -285,7 +258,7 @@ class Scheduler:
             self.stats.events["unexpected_reports"] += 1
         else:
             if not publish.age:
-                self.safeguard.count(request)
+                self.monitor.safeguard.count(request)
 
     def _count_reuse(self, engine: Engine, reuse: wire.Reuse) -> None:
         engine.num_reuse_reports += bool(reuse.counts)
@@ -305,62 +278,18 @@ class Scheduler:
             )
 
     def _watch_traffic(self) -> None:
-        settings = self.settings
-        for alarm in self.safeguard.alarms():
+        loads = [engine.hello.load for engine in self.engines]
+        for alarm in self.monitor.review(sum(loads) / max(1, len(loads))):
             self.stats.events["alarms"] += 1
             if alarm.suspend:
                 logger.warning("Borrowing is suspended", extra={"account": alarm.suspend})
                 self._record("suspend", account=alarm.suspend)
-            if (node := alarm.demote) and node.is_promoted:
-                seconds, prefix = settings.safeguard.cooldown_seconds, self.prefixes.id_of(node)
-                self.demote("prefix", [Target.of(node)], seconds, prefix, alarm.reason)
-
-        flagged, queues = self.safeguard.flagged, self.dispatcher.queues
-        backlog = Counter(queues[1].backlog()) + Counter(queues[2].backlog())
-        loads = [engine.hello.load for engine in self.engines]
-        self.threshold.update(backlog, sum(loads) / max(1, len(loads)), flagged)
-        self.stats.period().low = self.threshold.low
-
-        num_tenants = self.held.num_accounts + sum(not self.held.of_account(a) for a in flagged)
-        self.probing_share = len(flagged) / max(1, num_tenants)
-        is_past = settings.payoffs.favours_isolation(len(flagged), num_tenants)
-        if is_past and not self.is_past_tipping_point:
-            logger.warning("Probing is past the tipping point", extra={"share": self.probing_share})
-        self.is_past_tipping_point = is_past
-
-    def _take_second_looks(self) -> None:
-        budget = self.settings.second_looks_per_minute
-        if budget and self.clock() - self._looked_at >= _LOOK_PERIOD_SECONDS:
-            self._looked_at = self.clock()
-            for request in list(draw_second_looks(self.tree.promoted_nodes(), budget)):
-                request.needs_second_look = True
-                self.dispatcher.advance(request)
+            if alarm.demote and alarm.demote.is_promoted:
+                self._demote_for_a_while(alarm.demote, alarm.reason)
+        self.stats.period().low = self.monitor.threshold.low
 
     def _fingerprint(self) -> str:
         """All that a promotion depends on, the text aside."""
         settings = self.settings
         guard = settings.guard_chars, settings.guard_sentence_chars
         return f"{self.dispatcher.rules} {self._weights} {settings.min_tenants} {guard}"
-
-    def _announce_changes(self, demoted_for: str = "operator") -> None:
-        changes = self._votes.take_changes()
-        self.engines.announce(c for c in changes if isinstance(c, Offer | Withdrawal))
-        for change in changes:
-            if isinstance(change, Offer):
-                continue
-            prefix = self.prefixes.name_block(change.digests[-1])
-            run = {"prefix": prefix, "blocks": len(change.digests)}
-            if isinstance(change, Promotion):
-                self._saved.add(change.digests, change.voters)
-                self._record("promote", **run, voters=change.voters, rules=self.dispatcher.rules)
-                if change.waited_seconds is not None:
-                    self.stats.promotion_seconds.add(change.waited_seconds)
-            else:
-                self._saved.remove(change.digests)
-                is_demotion = change.reason == "demotion"
-                self._record("demote", **run, reason=demoted_for if is_demotion else change.reason)
-                self.stats.demotions.update([change.reason] * (change.is_first and not is_demotion))
-        if self._checked_rules != self.dispatcher.rules and not self.dispatcher.is_rechecking:
-            self._checked_rules = self.dispatcher.rules
-            for node in self.tree.promoted_nodes():
-                self._saved.add(node.digests, islice(node.votes, self.settings.min_tenants + 1))

@@ -48,7 +48,7 @@ def test_it_outlasts_time_new_voters_and_restarts_until_lifted(world, demote, se
         assert (world.offered(TEXT), world.offered(OTHER)) == (0, OTHER_BLOCKS)
     world.scheduler.lift([demotion.id])
     [job] = world.take_job(2)
-    assert (job.task.start, job.task.low) == (0, world.scheduler.threshold.strictest)
+    assert (job.task.start, job.task.low) == (0, world.scheduler.monitor.threshold.strictest)
     world.finish(job)
     world.run()
     assert world.offered(TEXT) == BLOCKS

@@ -26,7 +26,7 @@ def test_strangers_who_each_ask_once_for_one_tenants_text_demote_it():
     windows_pass(world, 1)
     assert (+world.stats.demotions).keys() == {"dispersion"}
     assert (world.send("t", TEXT), world.send("victim", TEXT)) == (0, BLOCKS)
-    assert world.scheduler.threshold.low < world.settings.tier2.low
+    assert world.scheduler.monitor.threshold.low < world.settings.tier2.low
 
 
 def test_a_launch_is_not_dispersion():
@@ -83,7 +83,7 @@ def test_default_tenants_move_no_alarm_and_no_threshold(policy, is_moved):
         world.run()
         world.run(WINDOW)
     assert (world.offered(TEXT) == 0) is is_moved
-    assert (world.scheduler.threshold.low < world.settings.tier2.low) is is_moved
+    assert (world.scheduler.monitor.threshold.low < world.settings.tier2.low) is is_moved
 
 
 def test_the_safeguard_can_be_turned_off():
@@ -100,7 +100,7 @@ def test_past_the_tipping_point_all_sharing_can_be_made_to_stop(num_honest, is_p
     world.share(TEXT, honest)
     world.share(other, honest)
     windows_pass(world, 3, *["prober"] * 30)
-    assert world.scheduler.is_past_tipping_point is is_past
+    assert world.scheduler.monitor.is_past_tipping_point is is_past
     assert world.send("d", other) == (0 if is_past else len(other) // BLOCK)
     for _ in range(2):
         world.run(world.settings.safeguard.cooldown_seconds)

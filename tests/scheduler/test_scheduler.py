@@ -181,7 +181,7 @@ def test_a_failed_second_look_demotes():
     world.now += 60
     world.scheduler.tick()
     [job] = world.take_job(2)
-    assert (job.task.start, job.task.low) == (0, world.scheduler.threshold.strictest)
+    assert (job.task.start, job.task.low) == (0, world.scheduler.monitor.threshold.strictest)
     world.read_one = lambda passage: Reading(Finding(22, 30, 2, "name"), ())
     world.finish(job)
     world.run()
