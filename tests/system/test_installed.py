@@ -102,10 +102,10 @@ print(json.dumps({
 """
 
 
-def test_an_engine_gets_one_import_name_and_two_libraries(hook_wheel, tmp_path):
+def test_an_engine_gets_one_import_name_and_three_libraries(hook_wheel, tmp_path):
     programs = install(hook_wheel, tmp_path / "venv")
     found = json.loads(run(programs / "python", "-c", ENGINE_SIDE, cwd=tmp_path))
-    assert set(found["names"]) - {"pyzmq.libs"} == {"msgspec", "serving_hooks", "zmq"}
+    assert set(found["names"]) - {"pyzmq.libs"} == {"msgspec", "psutil", "serving_hooks", "zmq"}
     assert found["plugins"] == ["serving_hooks.sglang.plugin:register"]
 
 

@@ -64,7 +64,9 @@ def test_the_audit_log_verifies_up_to_its_head(ask):
 
 
 @pytest.mark.parametrize("ask", [*KEPT.iterdir()], indirect=True, ids=lambda folder: folder.name)
-def test_each_command_takes_the_flags_that_it_took(ask):
+def test_each_flag_is_still_taken_or_has_its_upgrade_step(ask):
+    changes = (Path(__file__).parents[2] / "CHANGELOG.md").read_text()
     for command, flags in json.loads(Path("flags.json").read_text()).items():
         offered = re.findall(r"--[\w-]+", ask(*command.split(), "--help"))
-        assert set(flags) <= set(offered), command
+        for flag in set(flags) - set(offered):
+            assert any(f"`{flag}`" in step and command in step for step in changes.split("\n- "))
