@@ -31,6 +31,8 @@ class _Usage:
 class Admission:
     """One open request, and the memory that it holds. Leaving the `with` block frees both."""
 
+    __slots__ = ("_limiter", "_usage", "limits", "num_bytes")
+
     def __init__(self, limiter: "Limiter", usage: _Usage) -> None:
         self._limiter, self._usage = limiter, usage
         self.limits = usage.limits
@@ -45,8 +47,9 @@ class Admission:
 
     def hold(self, num_bytes: int, headroom: int = 0) -> None:
         """Sets what this request holds. Raises `Refusal` if that is more than there is room for."""
+        if not (more := num_bytes - self.num_bytes):
+            return
         limiter, usage = self._limiter, self._usage
-        more = num_bytes - self.num_bytes
         others = usage.num_bytes - self.num_bytes
         # The only request that holds memory passes, or some allowed bodies could never be sent.
         if more > 0 and limiter.num_bytes > self.num_bytes:

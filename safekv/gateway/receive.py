@@ -2,7 +2,7 @@
 
 import asyncio
 
-from aiohttp import StreamReader, web
+from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from safekv.gateway.limiter import Admission
@@ -12,12 +12,9 @@ _BODY_SECONDS = 60
 
 
 async def receive(request: web.Request, admission: Admission) -> bytes:
-    # The stated length refuses a large body before it is sent. The count catches a chunked or a
-    # compressed one.
-    _make_room(admission, request.content_length or 0)
     stream = request.content
     try:
-        raw = stream.read_nowait() if stream.is_eof() else await _wait_for(stream, admission)
+        raw = stream.read_nowait() if stream.is_eof() else await _wait_for(request, admission)
     except TimeoutError:
         raise Refusal(408, f"The body did not arrive within {_BODY_SECONDS} seconds.") from None
     except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
@@ -26,10 +23,13 @@ async def receive(request: web.Request, admission: Admission) -> bytes:
     return raw
 
 
-async def _wait_for(stream: StreamReader, admission: Admission) -> bytes:
+async def _wait_for(request: web.Request, admission: Admission) -> bytes:
+    # The stated length refuses a large body before it is sent. The count catches a chunked or a
+    # compressed one.
+    _make_room(admission, request.content_length or 0)
     raw = bytearray()
     async with asyncio.timeout(_BODY_SECONDS):
-        while chunk := await stream.readany():
+        while chunk := await request.content.readany():
             _make_room(admission, len(raw) + len(chunk))
             raw += chunk
     return bytes(raw)

@@ -2,11 +2,11 @@
 
 import logging
 import re
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from dataclasses import dataclass, field
 
 import aiohttp
-from aiohttp import web
+from aiohttp import hdrs, web
 from aiohttp.abc import AbstractStreamWriter
 
 from safekv.gateway.limiter import Admission
@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 # Engines read a priority, a session, a request id and a rank from headers, so few are passed.
 _REQUEST_HEADERS = ("anthropic-beta", "anthropic-version", "traceparent")
-_REPLY_HEADERS = ("Content-Type", "Cache-Control", "Retry-After", "X-Request-Id")
+_REPLY_HEADERS = (hdrs.CONTENT_TYPE, hdrs.CACHE_CONTROL, hdrs.RETRY_AFTER, "X-Request-Id")
 _BUFFER_BYTES = 2**16
 """The most that asyncio buffers for a socket before a writer has to wait."""
 _MAX_ERROR_BYTES = 2**20
@@ -73,18 +73,19 @@ class Relay:
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=10),
             cookie_jar=aiohttp.DummyCookieJar(),
             read_bufsize=_BUFFER_BYTES,
+            headers=self._headers,
         ) as self._session:
             yield
 
     async def forward(self, request: web.Request, call: Call) -> web.StreamResponse:
         """Cancelling this closes the connection, which is how an engine is told to stop."""
-        headers = _pick(request.headers, _REQUEST_HEADERS) | self._headers | call.headers
+        headers = _copy(request.headers, _REQUEST_HEADERS, call.headers)
         url = self._url + call.path
         try:
             async with self._session.request(
                 request.method, url, data=call.upload, headers=headers, allow_redirects=False
             ) as reply:
-                headers = {**_pick(reply.headers, _REPLY_HEADERS), **call.reply_headers}
+                headers = _copy(reply.headers, _REPLY_HEADERS, call.reply_headers)
                 if reply.status >= 300:
                     content = await self._read_error(reply)
                 elif (reply.content_length or _BUFFER_BYTES) < _BUFFER_BYTES:
@@ -146,5 +147,8 @@ def hide_salt(chunk: bytes, salt: bytes) -> tuple[bytes, bytes]:
     return chunk, b""
 
 
-def _pick(headers: Mapping[str, str], names: tuple[str, ...]) -> dict[str, str]:
-    return {name: value for name in names if (value := headers.get(name)) and value.isascii()}
+def _copy(headers: Mapping[str, str], names: Iterable[str], into: dict[str, str]) -> dict[str, str]:
+    for name in names:
+        if name in headers and (value := headers[name]).isascii():
+            into[name] = value
+    return into

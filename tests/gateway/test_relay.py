@@ -121,6 +121,7 @@ def test_the_salt_is_hidden_wherever_a_stream_is_cut(cuts):
 async def test_the_engine_gets_its_own_key_and_never_the_callers(start_gateway, engine):
     await (await start_gateway()).send("key-a")
     assert "Authorization" not in engine.received[-1].headers
+    assert engine.received[-1].headers["Content-Type"] == "application/json"
     await (await start_gateway(upstream_key="engine-key")).send("key-a")
     assert engine.received[-1].headers["Authorization"] == "Bearer engine-key"
 
