@@ -88,7 +88,9 @@ async def _run(start: Start, link: str, num_rounds: int) -> list[Samples]:
         "fully_cached": lambda: (repeated, everyones),
     }
     # Tier 3 would ask the engine while it is timed. Without it, doubt stays private.
-    async with start(link) as ready, running_rig(listen=link, tier3={"enabled": False}) as rig:
+    # A repeated seed would move its counters, too.
+    detector = running_rig(listen=link, tier3={"enabled": False}, seeds={"interval_seconds": 3600})
+    async with start(link) as ready, detector as rig:
         ask = await ready()
         await rig.admin.until(lambda status: status["engines"], 120)
         _say("The voters send the prefix, and the tiers judge it")

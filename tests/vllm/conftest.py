@@ -46,9 +46,10 @@ def vllm_server(link, tmp_path_factory):
 def stack(vllm_server, link):
     """What `safekv up` runs, on a loop of its own that outlasts each test's."""
     gateway = {"port": 0, "upstream": vllm_server.url, "salt_secret": SALT_SECRET}
-    # The gateway's check of its upstream would move the counters under a test.
+    # A check of the upstream, or a repeated seed, would move the counters under a test.
     gateway |= {"tenants": TENANTS, "check_upstream": False}
     detector = {"listen": link, "tier3": {"timeout_seconds": 300}}
+    detector["seeds"] = {"interval_seconds": 3600}
     settings = Settings.model_validate({"gateway": gateway, "detector": detector})
     loop, parts = asyncio.new_event_loop(), AsyncExitStack()
     threading.Thread(target=loop.run_forever, daemon=True).start()
