@@ -67,13 +67,14 @@ def test_a_part_filled_block_is_lent_by_a_seed_alone(start):
 
 
 def test_borrowers_later_turns_do_not_get_a_seeds_state_evicted(start):
-    engine = start(**MAMBA, num_blocks=64)
+    engine = start(**MAMBA, num_blocks=40)
     engine.share_head()
-    engine.order_seed(HEAD[: 2 * BLOCK_SIZE])
     engine.seed_head()
-    for tenant in "ab":
-        assert [engine.ask(tenant, PROMPT + [7] * 40 * turn) for turn in range(3)] == [4, 6, 8]
-    assert engine.ask("c") == 4
+    assert [engine.ask("a", PROMPT + [7] * 40 * turn) for turn in range(3)] == [4, 6, 8]
+    pool = engine.scheduler.kv_cache_manager.block_pool
+    num_unused = sum(block.block_hash is None for block in pool.blocks[1:])
+    pool.free_blocks(pool.get_new_blocks(num_unused + 2))
+    assert engine.ask("b") == 4
 
 
 def test_a_seed_wakes_an_idle_engine_unless_it_is_paused(start):

@@ -47,8 +47,9 @@ class Traffic:
         if len(self.scheduler.requests) > 16:
             return
         tokens = []
-        for _ in range(self.random.randint(1, 4)):
-            tokens += [self.random.choice([1, 1, 1, 2])] * 27
+        # Prompts branch inside a block and, for the lookahead's sake, just where one ends.
+        for length in (27, 21, 27, 33)[: self.random.randint(1, 4)]:
+            tokens += [self.random.choice([1, 1, 1, 2])] * length
         params = SamplingParams(max_tokens=self.random.choice([1, 20, 70]), ignore_eos=True)
         adapter = self.random.choice(ADAPTERS)
         request = self.engine.request(
