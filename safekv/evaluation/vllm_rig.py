@@ -80,7 +80,7 @@ class Rig:
         tensor = caches.KVCacheTensor(num_blocks * page_bytes, list(layers), 0, page_bytes)
         groups = [_group(kind, block_size) for kind in layers]
         cache = caches.KVCacheConfig(num_blocks, [tensor], groups)
-        if hasattr(caches, "KVCacheStage"):  # 0.35 on
+        if hasattr(caches.KVCacheConfig, "max_stage_bytes_per_block"):  # 0.36
             cache.pipeline_stages = (caches.KVCacheStage(page_bytes, frozenset(layers)),)
             cache.global_kv_cache_groups = tuple(groups)
         cache.prefix_cache_retention_interval = config.cache_config.prefix_cache_retention_interval

@@ -59,7 +59,7 @@ def stack(vllm_server, link):
         stack = await parts.enter_async_context(running_stack(settings))
         # Tier 3 calibrates as it starts, and its questions would move the counters under a test.
         admin = AdminClient(stack.admin, stack.admin_token)
-        await admin.until(lambda status: status["tiers"][2]["replicas"][0]["ready"], 600)
+        await admin.until(_has_calibrated, 600)
         assert (vllm_server.counters() - before).first_tokens, "Tier 3 did not ask this server"
         return stack
 
@@ -68,6 +68,10 @@ def stack(vllm_server, link):
     finally:
         asyncio.run_coroutine_threadsafe(parts.aclose(), loop).result()
         loop.call_soon_threadsafe(loop.stop)
+
+
+def _has_calibrated(status):
+    return status["tiers"][2]["replicas"][0].get("tier3") in ("calibrated", "failed")
 
 
 def _adapter(folder):
