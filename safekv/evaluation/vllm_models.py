@@ -64,7 +64,9 @@ def save_model(folder: Path, layout: str, repeats: int = 1, **sizes: int) -> int
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM
 
-    fields: dict[str, Any] = _SMALLEST | LAYOUTS[layout] | sizes | {"num_hidden_layers": 2 * repeats}
+    fields: dict[str, Any] = (
+        _SMALLEST | LAYOUTS[layout] | sizes | {"num_hidden_layers": 2 * repeats}
+    )
     for name in fields.keys() & {"layer_types", "no_rope_layers"}:
         fields[name] = fields[name] * repeats
     with torch.random.fork_rng():

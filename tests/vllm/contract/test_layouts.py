@@ -155,5 +155,17 @@ def test_both_halves_of_a_split_over_nixl_borrow(start):
     assert [decode.ask("a"), decode.ask("b")] == [6, 4]
 
 
+def test_a_hybrid_borrows_through_the_lookup_that_nixl_asks_for(start):
+    engine = start(**MAMBA, **connector("NixlConnector"))
+    assert engine.scheduler.connector.supports_divergent_local_hybrid_hits
+    digests = engine.share_head()
+    assert engine.ask("a") == 0, "the owner left no state where the head ends"
+    engine.seed_head()
+    assert engine.ask("b") == 4
+    assert engine.hook.counters["borrowed_tokens"] == len(HEAD)
+    engine.detector.demote(digests)
+    assert engine.ask("c") == 0
+
+
 def _block_ids(engine, request):
     return engine.scheduler.kv_cache_manager.get_computed_blocks(request)[0].get_block_ids()
