@@ -74,6 +74,7 @@ class Turn:
     counts: tuple[Counts, ...] = field(repr=False)
     outcome: str = ""
     result: str = ""
+    at_rest: tuple[str, str] | None = None
     read_by: tuple[int, ...] = ()
     stopped_by: tuple[int, ...] = ()
 
@@ -145,7 +146,10 @@ class Stats(Counts):
             if turn.outcome == "waiting":
                 turn.move("shed", "shed")
         elif request.status is Status.IDLE or max(turn.read_by, default=1) > 1:
-            turn.move(*_at_rest(request, turn))
+            # A demotion does not change what became of the prompts before it.
+            if turn.at_rest is None or request.demoted_from is None:
+                turn.at_rest = _at_rest(request, turn)
+            turn.move(*turn.at_rest)
         else:
             turn.move("waiting", "waiting")
 

@@ -68,7 +68,7 @@ export function showPrefixes({ status, prefixes: page, demotions, isAdmin }) {
   const hasModels = new Set(status.engines.map((engine) => engine.model)).size > 1;
   const columns = {
     Prefix: (row) => identity(row, hasModels),
-    State: (row) => [badge(...STATES[row.state]), el("p.note", why(row, status.min_tenants))],
+    State: (row) => [stateBadge(row), el("p.note", why(row, status.min_tenants))],
     ...Object.fromEntries(
       Object.entries(SORT_KEYS).map(([heading, key]) => [
         heading,
@@ -115,6 +115,10 @@ function identity(row, hasModels) {
   return styled(node, { marginLeft: `${16 * Math.max(0, indents - 1)}px` });
 }
 
+function stateBadge({ state, stopped_by: stoppedBy }) {
+  return state === "shared" && stoppedBy ? badge("warn", "Partly shared") : badge(...STATES[state]);
+}
+
 function why(row, needed) {
   const end = count(row.first_token + row.shared_tokens);
   if (row.stopped_by) return stop(row);
@@ -126,13 +130,12 @@ function why(row, needed) {
 
 function stop(row) {
   const place = `at token ${count(row.stop_token)}`;
-  const cause = [`Tier ${row.stopped_by_tier} stops it ${place}: `, el("code", row.stopped_by)];
-  return [cause, `. ${plural(row.lost_tokens, "token")} lost`];
+  return [`Tier ${row.stopped_by_tier} stops it ${place}: `, el("code", row.stopped_by)];
 }
 
 const loss = (row) => [
   button(".link", labelOf(row), "find", row.prefix),
-  el("p.note", stop(row), `, and ${plural(row.tenants, "voter")} sent it`),
+  el("p.note", stop(row), `. ${plural(row.lost_tokens, "token")} follow.`),
 ];
 
 function actions(row) {
@@ -170,7 +173,7 @@ function standing(demotions, isAdmin) {
       el("p.note.facts", el("code", one.id), el("span", REASONS[one.reason] ?? one.reason)),
     ],
     Since: (one) => clockTime(one.created_at),
-    Until: (one) => (one.until == null ? "Lifted" : clockTime(one.until)),
+    Ends: (one) => (one.until == null ? "When lifted" : clockTime(one.until)),
     ...(isAdmin && { Actions: (one) => button("", "Lift", "lift", one.id) }),
   };
   return demotions.length ? table(columns, demotions.toReversed()) : empty("No demotion stands");

@@ -68,3 +68,13 @@ def test_every_prompt_counts_once(seed):
     assert min(stats.results.values()) >= 0 == stats.results["waiting"]
     assert sum(period.results.total() for period in stats.periods) == 60
     assert all(work["stops"] <= work["prompts"] <= 60 for work in stats.tiers.values())
+
+
+def test_a_demotion_leaves_the_earlier_prompts_as_they_were_counted():
+    world = World()
+    for tenant in "abcdef":
+        world.share(TEXT, tenant)
+    before = +world.stats.results
+    world.demote_all()
+    world.run()
+    assert +world.stats.results == before
