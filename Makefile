@@ -35,7 +35,7 @@ weights: $(INSTALLED)
 	$(BIN)/safekv label $(addprefix $(CORPUS)/,$(TAUGHT)) --out build/weights
 	cp -n $(CORPUS)/*.jsonl build/weights
 	$(BIN)/safekv train build/weights/*.jsonl --start build/weights/start.safetensors --hold-out \
-	    --steps 1200 --batch 4 --learning-rate 2e-4 --seed 15 --threads 7 --out $(WEIGHTS)
+	    --steps 400 --learning-rate 1e-4 --seed 15 --out $(WEIGHTS)
 
 test-request-types test-litellm test-quick-start: $(INSTALLED)
 	tests/gateway/peers/run.sh $(@:test-%=%)

@@ -28,7 +28,7 @@ class ClassifierSettings(Section):
     model."""
     second_model: str = "openai/privacy-filter"
     """A Hugging Face token classifier, by name or folder. The default is a 2.8 GB download."""
-    low: Probability = 0.25
+    low: Probability = 0.35
     """Scores under this are clear."""
     high: Probability = 0.65
     """Scores from this up are private. Those between the two go to Tier 3."""

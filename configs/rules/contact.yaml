@@ -31,12 +31,12 @@ rules:
     hits: ['Tel. 912 345 678', '"phone_number": "5550100123"']
     misses: ['phone: 2 left', 'hotel 1234567']
   - id: home_folder
-    pattern: "(?:(?<![0-9a-z}>_.-])(?-i:/home/|/Users/)|[a-z]:[\\\\/]{1,4}Users[\\\\/]{1,4})\
+    pattern: "(?:(?<![0-9a-z}_.-])(?-i:/home/|/Users/)|[a-z]:[\\\\/]{1,4}Users[\\\\/]{1,4})\
       (?!(?:(?:my|your|some|the|test|dev|app|ec2)?[_-]?(?:user)?[_-]?(?:name)?[0-9]?|you|me|someone|example|foo|x+|path|to\
       |shared|public|default|guest|admin|administrator|root|ubuntu|debian|pi|runner|node|vscode|codespace|jovyan|vagrant\
       |linuxbrew|git|jenkins|deploy|developer|docker|www|site|projects?|work|workspace|sandbox|agent|assistant|claude)(?![0-9a-z_-]|\\.[a-z]))\
       (?P<value>[a-zÀ-ɏ][0-9a-zÀ-ɏ_.-]+)"
-    hits: ['cd /home/mlindqvist/src', 'C:\Users\Ottilie\Desktop', 'file:///Users/ada.v']
+    hits: ['cd /home/mlindqvist/src', 'C:\Users\Ottilie\Desktop', 'file:///Users/ada.v', '<dir>/home/adav</dir>']
     misses: ['/home/user/app', '/Users/your-name/x', '/Users/<name>', '/home/$USER', 'https://shop.example/home/offers', 'GET /users/search']
 allow:
   - id: role_email

@@ -49,3 +49,16 @@ allow:
       (?![0-9a-z_@-]|[ .]?[0-9])[\"'`]?){1,6})"
     hits: ["\"description\": \"The order id, such as 'QK7P2M' or 'order_88213'.\""]
     misses: ['"description": "The id of the API key, such as QK7P2M."', '"description": "An id, such as 538-27-1234."', 'My id, such as QK7P2M']
+  - id: computed_decimal
+    pattern: "(?<![a-z])(?:loss|residual|error|mean|norm|gradient|accuracy|score|probability|variance|tolerance|ratio|epsilon|pi)\
+      (?: [a-z]{2,5}){0,2}[\"' :=]{1,4}(?P<value>-?[0-9]{1,3}\\.[0-9]{9,20}(?:e-?[0-9]+)?)(?![0-9a-z]|\\.[0-9]|[,; ]{1,2}-?[0-9]{1,3}\\.)"
+    hits: ['a loss of 0.123456789012.']
+    misses: ['error at 48.858370123, 2.294481456', 'he lives at 48.858370123']
+  - id: product_barcode
+    pattern: '(?<![a-z])(?:product|item|article|sku|ean|upc|gtin|barcode|isbn)(?:[ _-]?(?:id|no|number|code|13))?["'' .:=#]{1,5}(?P<value>[0-9]{12,13})(?![0-9]| [0-9])'
+    hits: ['EAN: 4006381333931']
+    misses: ['item 4111111111111111', 'card 4006381333931']
+  - id: sample_account
+    pattern: '(?<![0-9a-z_.-])@?(?:octocat|monalisa|hubot|(?:test|example|sample|demo)[_-]?user)[0-9]{0,3}(?![0-9a-z_@-]|\.[a-z])(?<!(?:pass|pwd|secret)[^\n]{0,32})'
+    hits: ['assign it to octocat3', '@test_user']
+    misses: ['password: octocat3', 'ada.octocat']
