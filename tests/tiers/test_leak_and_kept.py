@@ -1,6 +1,6 @@
 import pytest
 
-from safekv.evaluation.leak_and_kept import leak_and_kept
+from safekv.evaluation.leak_and_kept import after_guard, leak_and_kept
 from safekv.training.rows import Row
 
 
@@ -18,3 +18,8 @@ def test_figures_are_means_over_files_and_allow_for_imprecise_edges():
     boundaries = {"private": [46, 47, None, 0] * 10, "clean": [66] * 20, "mixed": [None] * 43}
     result = leak_and_kept(files, boundaries)
     assert (result["leak"], result["kept"]) == pytest.approx((0.5, 0.75))
+
+
+def test_after_the_guard_sharing_ends_a_margin_before_the_spans_sentence():
+    row = Row(text="x" * 49 + "\n" + "y" * 50, spans=[])
+    assert after_guard({"clean": [row] * 20}, {"clean": [90] * 20}, 10, 320)["kept"] == 0.4
