@@ -16,9 +16,10 @@ from safekv.commands.table import print_table
 from safekv.errors import UserError
 from safekv.request_log import Renderer, declared_prefix, read_requests
 from safekv.request_log.request import strings
-from safekv.settings import Settings, load_settings
+from safekv.settings import load_settings
 from serving_hooks.templates import Template
 from tiers.cascade import Cascade
+from tiers.settings import TierSettings
 
 _MAX_FLAGS = 50
 _ENGINE_SECONDS = 30
@@ -64,7 +65,7 @@ def _declare(arguments: argparse.Namespace) -> bool:
     renderer = Renderer(arguments.model) if arguments.model else None
     template = declared_prefix(request, arguments.name or arguments.file.stem, renderer)
     remote.get(arguments, "declared")  # A wrong address should not cost a run of the tiers.
-    flags = asyncio.run(_flags(load_settings(arguments.config), template))
+    flags = asyncio.run(_flags(load_settings(arguments.config).detector, template))
     print(*flags or ["The tiers flag nothing in it."], sep="\n", file=sys.stderr)
     if flags and not arguments.yes and sys.stdin.isatty():
         print("Any tenant could confirm these. Declare it? [y/N] ", end="", file=sys.stderr)
@@ -74,13 +75,14 @@ def _declare(arguments: argparse.Namespace) -> bool:
     return True
 
 
-async def _flags(settings: Settings, template: Template) -> list[str]:
+async def _flags(settings: TierSettings, template: Template) -> list[str]:
     """The cascade stops at its first span, so it is run again after each."""
     tools = json.dumps(template.tools, ensure_ascii=False) if template.tools else ""
     contents = (message.get("content") for message in template.messages)
     text = "\n".join([template.text or "", *strings(list(contents)), tools])
     flags: list[str] = []
-    async with Cascade(settings.detector, settings.state_dir) as cascade:
+    # Tier 3 could take minutes to calibrate, and the operator may as well see the doubts.
+    async with Cascade(TierSettings(tier1=settings.tier1, tier2=settings.tier2)) as cascade:
         while text and len(flags) < _MAX_FLAGS:
             [verdict] = await cascade.judge([text])
             if not (found := verdict.finding):
