@@ -22,7 +22,10 @@ SHORT_RUN = ["--key", "a", "--key", "b", "--words", "80", "--rounds", "1", "--js
 def settings(vllm_server):
     tenants = [Tenant(name=name, key_hashes=[hash_key(name)], policy="isolated") for name in "ab"]
     return GatewaySettings(
-        upstream=vllm_server.url, salt_secret=secrets.token_hex(), tenants=tenants
+        upstream=vllm_server.url,
+        salt_secret=secrets.token_hex(),
+        tenants=tenants,
+        check_upstream=False,
     )
 
 
