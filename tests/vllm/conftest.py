@@ -10,7 +10,6 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from safekv.admin_client import AdminClient
 from safekv.evaluation.vllm_server import VllmServer, launch
 from safekv.settings import Settings
 from safekv.stack import running_stack
@@ -46,32 +45,19 @@ def vllm_server(link, tmp_path_factory):
 def stack(vllm_server, link):
     """What `safekv up` runs, on a loop of its own that outlasts each test's."""
     gateway = {"port": 0, "upstream": vllm_server.url, "salt_secret": SALT_SECRET}
-    # A check of the upstream, or a repeated seed, would move the counters under a test.
+    # A check of the upstream, Tier 3's questions or a repeated seed would move the counters.
     gateway |= {"tenants": TENANTS, "check_upstream": False}
-    detector = {"listen": link, "tier3": {"timeout_seconds": 300}}
-    detector["seeds"] = {"interval_seconds": 3600}
+    detector = {"listen": link, "tier3": {"enabled": False}, "seeds": {"interval_seconds": 3600}}
     settings = Settings.model_validate({"gateway": gateway, "detector": detector})
     loop, parts = asyncio.new_event_loop(), AsyncExitStack()
     threading.Thread(target=loop.run_forever, daemon=True).start()
 
-    async def start():
-        before = vllm_server.counters()
-        stack = await parts.enter_async_context(running_stack(settings))
-        # Tier 3 calibrates as it starts, and its questions would move the counters under a test.
-        admin = AdminClient(stack.admin, stack.admin_token)
-        await admin.until(_has_calibrated, 600)
-        assert (vllm_server.counters() - before).first_tokens, "Tier 3 did not ask this server"
-        return stack
-
     try:
-        yield asyncio.run_coroutine_threadsafe(start(), loop).result()
+        starting = parts.enter_async_context(running_stack(settings))
+        yield asyncio.run_coroutine_threadsafe(starting, loop).result()
     finally:
         asyncio.run_coroutine_threadsafe(parts.aclose(), loop).result()
         loop.call_soon_threadsafe(loop.stop)
-
-
-def _has_calibrated(status):
-    return status["tiers"][2]["replicas"][0].get("tier3") in ("calibrated", "failed")
 
 
 def _adapter(folder):
