@@ -59,7 +59,7 @@ def measure(arguments: argparse.Namespace) -> dict[str, Any]:
         start: Start = _ENGINES[engine]
         if layout != "full":
             num_parameters = vllm_models.save_model(folder, layout, **_RANDOM_MODEL)
-            start = partial(_vllm, weights=folder, dtype=vllm_models.LAYOUTS[layout].get("dtype"))
+            start = partial(_vllm, weights=folder)
         _say(f"Starting the {engine} engine and the detector")
         try:
             halves = asyncio.run(_run(start, f"ipc://{folder}/link", 1 if arguments.quick else 5))
@@ -161,8 +161,10 @@ def _tokens(text: str, length: int) -> list[int]:
 
 
 @asynccontextmanager
-async def _vllm(link: str, **options: Any) -> AsyncIterator[Callable[[], Awaitable[Ask]]]:
-    with vllm_server.launch(detector=link, **options) as server:
+async def _vllm(
+    link: str, weights: Path | None = None
+) -> AsyncIterator[Callable[[], Awaitable[Ask]]]:
+    with vllm_server.launch(detector=link, weights=weights) as server:
 
         async def ready() -> Ask:
             await asyncio.to_thread(server.wait_until_ready)

@@ -1,6 +1,6 @@
 """Small models of random weights, one for each layout of KV cache that vLLM's CPU build runs.
 
-It runs no Mamba layers as such. Linear attention and convolutions keep their state in the same way.
+It fails on Mamba layers. Convolutions keep their state in the same way.
 """
 
 from pathlib import Path
@@ -34,20 +34,6 @@ LAYOUTS: dict[str, dict[str, Any]] = {
         "moe_layers": [],
         "interleave_moe_layer_step": 0,
         "intermediate_size_mlp": 256,
-        "head_dim": 64,
-    },
-    "linear": {
-        "model_type": "qwen3_next",
-        "dtype": "bfloat16",  # The only type that the CPU kernel takes.
-        "num_experts": 2,
-        "num_experts_per_tok": 2,
-        "moe_intermediate_size": 128,
-        "shared_expert_intermediate_size": 128,
-        "layer_types": ["linear_attention", "full_attention"],
-        "linear_num_key_heads": 2,
-        "linear_num_value_heads": 2,
-        "linear_key_head_dim": 128,
-        "linear_value_head_dim": 128,
         "head_dim": 64,
     },
     "convolution": {

@@ -33,9 +33,7 @@ async def test_a_borrowers_output_equals_a_cold_runs(layout, link, tmp_path):
         return details["cached_tokens"], choice["text"], choice["logprobs"]["token_logprobs"]
 
     save_model(tmp_path, layout)
-    with launch(
-        detector=link, weights=tmp_path, dtype=LAYOUTS[layout].get("dtype", "float32")
-    ) as server:
+    with launch(detector=link, weights=tmp_path, dtype="float32") as server:
         async with running_rig(listen=link, tier3={"enabled": False}) as rig:
             await asyncio.to_thread(server.wait_until_ready)
             await rig.admin.until(lambda s: any(one["connected"] for one in s["engines"]), 120)
