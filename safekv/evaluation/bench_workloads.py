@@ -45,6 +45,8 @@ class Round:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--engine", choices=("vllm", "simulated"), default="vllm")
     parser.add_argument("--seed", type=int, default=0)
+    meaning = "on vLLM, race again with three voters and all other tenants on the default policy"
+    parser.add_argument("--three-voters", action="store_true", help=meaning)
     parser.add_argument(
         "--corpus", type=Path, metavar="FOLDER", help="public documents: .txt, .md or .jsonl"
     )
@@ -64,7 +66,7 @@ def measure(arguments: argparse.Namespace) -> dict[str, Any]:
         testbed.connect()
         result = report("vllm", compare_all(testbed, sizes, texts, seed), counted)
         log = list(testbed.log)
-        if not arguments.quick:
+        if arguments.three_voters:
             testbed.restart(safeguard=True)
             result["three_voters"] = compare_all(testbed, shared, texts, seed, few_voters=True)
     share = agreement(log, testbed.block_size)

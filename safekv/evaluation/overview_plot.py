@@ -1,5 +1,7 @@
 """Draws speed beside leakage, from the JSON of `safekv bench workloads` and `safekv bench probes`.
 
+The first needs `--three-voters`.
+
 python -m safekv.evaluation.overview_plot workloads.json probes.json docs/benchmarks.png
 """
 

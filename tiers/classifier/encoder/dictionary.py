@@ -26,7 +26,8 @@ class Entry(IntEnum):
 
 class Dictionary:
     def __init__(self, is_one_token: Callable[[str], bool]) -> None:
-        self._forms = DefaultDictionaryFactory().get_dictionary("en")
+        # A plain set is faster than the library's own mapping, which encodes each word.
+        self._forms = frozenset(DefaultDictionaryFactory().get_dictionary("en"))
         self._is_one_token = is_one_token
 
     def is_common(self, word: str) -> bool:
