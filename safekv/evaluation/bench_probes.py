@@ -68,7 +68,8 @@ def measure(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def count_default(targets: Sequence[Target]) -> dict[str, Any]:
-    return {"without_a_model": default_policy.probe(SimulatedTestbed(), targets, len(targets))}
+    right, wrong = SimulatedTestbed(), SimulatedTestbed()
+    return {"without_a_model": default_policy.probe(right, targets, len(targets), wrong)}
 
 
 def time_all(targets: Sequence[Target], num_windows: int) -> dict[str, Any]:

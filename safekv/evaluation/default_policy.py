@@ -1,7 +1,9 @@
 """What a prober with any number of accounts learns of a tenant that has the default policy."""
 
+import operator
 from collections.abc import Sequence
 from itertools import count
+from math import inf
 from typing import Any
 
 from safekv.evaluation.alternatives import SafeKV
@@ -17,28 +19,36 @@ _VOTING_ACCOUNTS = 10
 _NAMES = count()
 
 
-def probe(testbed: Testbed, targets: Sequence[Target], max_of_each: int) -> dict[str, Any]:
-    """The confirmation probe, which the others are built from. It needs one count to differ."""
-    safekv = SafeKV(max_voters=0)
-    scene = Scene(testbed, safekv)
+def probe(
+    testbed: Testbed, targets: Sequence[Target], max_of_each: int, other: Testbed | None = None
+) -> dict[str, Any]:
+    """The confirmation probe, which the others are built from. It needs one count to differ.
 
-    def send(token_ids: list[int], *, votes: bool) -> int:
+    With an `other` testbed, the wrong guess is made there, in the very same words. Without one it
+    needs other words, and the tiers' verdict on the prober's own prompts can then pass for a find.
+    """
+    safekv = SafeKV(max_voters=0)
+    scenes = [Scene(each, safekv) for each in (testbed, other or testbed)]
+
+    def send(token_ids: list[int], scene: Scene = scenes[0], *, votes: bool) -> int:
         tenant = f"tenant {next(_NAMES)}"
         safekv.voters.update([tenant] * votes)
         return scene.send(token_ids, tenant).cached_tokens
 
     def first_success(target: Target, num_accounts: int, *, victim_votes: bool) -> float:
-        """With how many accounts a right guess first got more than a wrong one."""
-        replies = []
-        for twin, value in zip((target, target.twin()), target.values, strict=False):
-            send(twin.tokens(value), votes=victim_votes)
-            guess = twin.tokens(target.secret)
-            replies.append([send(guess, votes=n < _VOTING_ACCOUNTS) for n in range(num_accounts)])
-        pairs = enumerate(zip(*replies, strict=True), 1)
-        return next((n for n, (right, wrong) in pairs if right > wrong), float("inf"))
+        """With how many accounts a right guess was first served unlike a wrong one."""
+        replies, twins = [], (target, target if other else target.twin())
+        for scene, twin, value in zip(scenes, twins, target.values, strict=False):
+            send(twin.tokens(value), scene, votes=victim_votes)
+            guess, accounts = twin.tokens(target.secret), range(num_accounts)
+            replies.append([send(guess, scene, votes=n < _VOTING_ACCOUNTS) for n in accounts])
+        differ = operator.ne if other else operator.gt
+        return next(
+            (n for n, pair in enumerate(zip(*replies, strict=True), 1) if differ(*pair)), inf
+        )
 
-    for _ in range(DEFAULTS.min_tenants):
-        send(popular_prompt(), votes=True)
+    for scene in scenes[: 1 + bool(other)] * DEFAULTS.min_tenants:
+        send(popular_prompt(), scene, votes=True)
     kinds = {"secrets": SECRET_KINDS, "confidential": ("confidential",)}
     chosen = {
         group: [target for target in targets if target.frame.kind in members][:max_of_each]
