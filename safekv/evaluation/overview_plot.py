@@ -45,13 +45,13 @@ def draw(workloads: dict[str, Any], probes: dict[str, Any]) -> Figure:
         speed,
         "Warm throughput, against one cache for all",
         ("One system prompt", "#8fb8de", throughput("system_prompt")),
-        ("Changing tools and documents", "#1f5a92", throughput("changing")),
+        ("Changing documents", "#1f5a92", throughput("changing")),
     )
     _panel(
         leakage,
-        "Confirmed by a prober with several accounts",
+        "Guesses that a prober confirmed",
         ("Invented secrets", "#b2381f", confirmed("secrets")),
-        ("Confidential text, no personal data", "#eeb59f", confirmed("confidential")),
+        ("Confidential text", "#eeb59f", confirmed("confidential")),
     )
     labels = [*NAMES.values(), _DEFAULT]
     speed.set_yticks(range(len(labels)), labels)
