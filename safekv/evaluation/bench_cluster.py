@@ -122,7 +122,7 @@ class _Bench:
         await admin.until(lambda status: status["events"].get("shed_prompts", 0) > 1000, 120)
         full, memory_when_full = await admin.get("status"), self._resident_bytes()
         flooded = [await self._promotion_seconds(tokens) for tokens in wanted[num_trials:]]
-        # Memory is read again once the holdings have turned over at least twice more.
+        # Memory is read again once the held prompts have turned over at least twice more.
         enough = 3 * full["events"]["shed_prompts"]
         last = await admin.until(lambda status: status["events"]["shed_prompts"] > enough, 120)
         memory_at_end, seconds = self._resident_bytes(), time.monotonic() - started_at
