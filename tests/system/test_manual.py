@@ -9,7 +9,7 @@ PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 
 
 def test_the_reference_is_current():
-    made = runpy.run_path(ROOT / "docs/make_reference.py")["page"]()
+    made = runpy.run_path(str(ROOT / "docs/make_reference.py"))["page"]()
     assert (ROOT / "docs/reference.md").read_text() == made, "run `make reference`"
 
 
