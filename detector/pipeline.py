@@ -41,7 +41,7 @@ class Pipeline:
             2: self._classifier_pool(),
             3: Pool(3, ValidatorWorker, {"num_cpus": 0}, self._start, partial(self._work, 3)),
         }
-        for tier in (1, 2, 3) if settings.tier3.enabled and settings.tier3.url else (1, 2):
+        for tier in (1, 2, 3) if settings.tier3.is_on else (1, 2):
             if self.pools[tier].is_scalable:
                 self.pools[tier].scale(scheduler.switches.replicas(tier, self._setting(tier)))
 

@@ -237,8 +237,7 @@ class Dispatcher:
 
     def _finish_reading(self, request: Request, task: Task, result: Result) -> bool:
         """Returns whether Tier 3 is to settle its doubts."""
-        tier3 = self._settings.tier3
-        has_room = tier3.enabled and tier3.url and len(self.queues[3]) < MAX_DOUBTS_WAITING
+        has_room = self._settings.tier3.is_on and len(self.queues[3]) < MAX_DOUBTS_WAITING
         is_open = bool(result.doubts and has_room)
         stop = result.stop if is_open else result.doubt_stop or result.stop
         if not task.is_second_look:
