@@ -48,31 +48,18 @@ class Intake:
         """Raises `UnknownParentError`, or `ValueError` for a prompt that no hook would send."""
         parent = self._parent(publish)
         start, stop = publish.start, publish.start + len(publish.keys)
-        num_new_bytes = model.num_bytes(stop) - model.num_bytes(start)
-        widths = {
-            *map(len, publish.keys),
-            *([len(parent.keys) // parent.tip.stop] if parent else []),
-        }
-        is_too_long = model.num_bytes(stop) > MAX_PROMPT_TOKENS * BYTES_PER_TOKEN
-        if len(widths) != 1 or num_new_bytes > len(publish.tokens) or is_too_long:
-            raise ValueError("its keys do not fit its tokens")
+        key_bytes, remainder = _key_bytes(publish, parent), _remainder(model, publish)
 
         root, now = self._tree.root(model, publish.adapter), self._clock()
         if parent and start == parent.tip.stop:
             self.held.remove(request := parent)
         else:
             request = Request(publish.account, publish.boot, root, root, first_arrived_at=now)
-        old_stop, remainder = request.tip.stop, publish.tokens[num_new_bytes:]
-        # With no tokens, a publish only says that its conversation goes on.
-        is_changed = request is not parent or bool(
-            publish.tokens
-            and (
-                publish.keys or (remainder, publish.is_whole) != (parent.remainder, parent.is_whole)
-            )
-        )
+        old_stop = request.tip.stop
+        is_changed = request is not parent or _changes(request, publish, remainder)
         if is_changed:
             attach = self._tree.split(parent.tip, start) if parent else root
-            head = parent.keys[: start * widths.pop()] if parent else b""
+            head = parent.keys[: start * key_bytes] if parent else b""
             request.tip = self._tree.insert(attach, publish.tokens, stop, now)
             request.keys = head + b"".join(publish.keys)
             request.remainder, request.is_whole = remainder, publish.is_whole
@@ -170,3 +157,25 @@ class Intake:
     def _release(self, request: Request) -> None:
         self.held.remove(request)
         self._dispatcher.release(request)
+
+
+def _key_bytes(publish: Publish, parent: Request | None) -> int:
+    widths = {*map(len, publish.keys), *([len(parent.keys) // parent.tip.stop] if parent else [])}
+    if len(widths) != 1:
+        raise ValueError("it has no keys, or they differ in length")
+    return widths.pop()
+
+
+def _remainder(model: Model, publish: Publish) -> bytes:
+    """The tokens after its last whole block."""
+    end = model.num_bytes(publish.start + len(publish.keys))
+    num_new_bytes = end - model.num_bytes(publish.start)
+    if num_new_bytes > len(publish.tokens) or end > MAX_PROMPT_TOKENS * BYTES_PER_TOKEN:
+        raise ValueError("its keys do not fit its tokens")
+    return publish.tokens[num_new_bytes:]
+
+
+def _changes(held: Request, publish: Publish, remainder: bytes) -> bool:
+    """With no tokens, a publish only says that its conversation goes on."""
+    has_other_end = (remainder, publish.is_whole) != (held.remainder, held.is_whole)
+    return bool(publish.tokens and (publish.keys or has_other_end))

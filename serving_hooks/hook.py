@@ -56,7 +56,9 @@ class Hook:
         self._declarations = (
             declared if isinstance(declared, Declarations) else Declarations(declared)
         )
-        self._declared = DeclaredPrefixes(model, (one.tokens for one in self._declarations.own))
+        # A detector may hold a demotion or `mode off`, so its answer is awaited.
+        own = () if settings.detector else self._declarations.own
+        self._declared = DeclaredPrefixes(model, (one.tokens for one in own))
         self._seeds: deque[Seed] = deque(maxlen=_MAX_WAITING_SEEDS)
         self._renewal: wire.Renew | None = None
         self._is_leased = False

@@ -36,12 +36,13 @@ def agree_on_secret(context: Any, settings: HookSettings) -> str:
     if context.tp_size == 1:
         return secret
     declared = sha256(Path(settings.declared).read_bytes()).digest() if settings.declared else b""
-    own = (settings.mode, settings.max_indexed_blocks, declared)
+    awaits_detector = bool(declared and settings.detector)
+    own = (settings.mode, settings.max_indexed_blocks, declared, awaits_detector)
     secrets, all_settings = zip(*context.tp_group.all_gather_object((secret, own)), strict=True)
     if len(set(all_settings)) > 1:
         raise ValueError(
-            "SafeKV refuses to start: SAFEKV_MODE, SAFEKV_MAX_INDEXED_BLOCKS and the file that "
-            "SAFEKV_DECLARED names must be the same on every node."
+            "SafeKV refuses to start: SAFEKV_MODE, SAFEKV_DETECTOR, SAFEKV_MAX_INDEXED_BLOCKS and "
+            "the file that SAFEKV_DECLARED names must be the same on every node."
         )
     return str(secrets[0])
 

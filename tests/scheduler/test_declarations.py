@@ -5,6 +5,7 @@ import pytest
 from serving_hooks.declared import Declarations
 from serving_hooks.scope import Policy
 from serving_hooks.templates import Template
+from serving_hooks.wire import Mode
 from tests.scheduler.world import BLOCK, World
 
 TEXT = "an agent's prompt with 123 in it, declared whole. "
@@ -57,6 +58,22 @@ def test_a_demotion_wins_over_it(world):
     world.scheduler.lift([demotion.id])
     world.run()
     assert borrowed(world) == [BLOCKS] * 2
+
+
+@pytest.mark.parametrize(("order", "blocks"), [(None, BLOCKS), ("demote", 0), ("off", 0)])
+def test_an_engine_that_starts_lends_its_own_only_once_the_detector_has_answered(order, blocks):
+    world = World(0)
+    world.engines.append(world.new_engine(declared=[TEXT.encode()]))
+    world.run()
+    if order == "demote":
+        [row] = world.scheduler.prefixes.rows()
+        world.scheduler.demote("prefix", [world.scheduler.prefixes.target(row.prefix)])
+    elif order:
+        world.scheduler.switch_mode(Mode.OFF)
+    world.engines[0] = world.new_engine(declared=[TEXT.encode()])
+    assert borrowed(world) == [0]
+    world.run()
+    assert borrowed(world) == [blocks]
 
 
 def test_an_engines_own_file_reloads_and_a_bad_one_changes_nothing(tmp_path):

@@ -223,6 +223,7 @@ def test_after_the_kill_switch_queued_prompts_are_neither_sent_nor_admitted(mode
 def test_the_kill_switch_reaches_an_engine_that_serves_isolated():
     world = World(num_engines=0)
     world.engines.append(world.new_engine(declared=[TEXT.encode()], isolated_because="tokenizer"))
+    world.run()
     world.share(TEXT, "a")
     assert world.offered(TEXT) == BLOCKS
     assert [engine.hello.isolated_because for engine in world.scheduler.engines] == ["tokenizer"]
