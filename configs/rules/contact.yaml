@@ -47,6 +47,6 @@ allow:
     hits: ['no-reply@shop.example', 'Support@shop.example.', '4211+tidy[bot]@users.noreply.github.com']
     misses: ['talbot@shop.example', 'ada.support@shop.example', '4211+ada@users.noreply.github.com', 'care@gmail.com']
   - id: placeholder_email
-    pattern: '(?<![a-z0-9_.+-])(?:(?:user(?:name)?[0-9]?|name|e?mail|you|your[._-]?(?:name|email)|someone|test|example|foo|me|sender|recipient|first\.last)@(?:example|domain|email|company|host|test|bar)\.(?:com|org|net)|git@(?:github\.com|gitlab\.com|bitbucket\.org))(?![a-z0-9-]|\.[a-z])'
-    hits: ['user@example.com', 'git@github.com:org/repo']
+    pattern: '(?<![a-z0-9_.+-])(?:(?:user(?:name)?[0-9]?|name|e?mail|you|your[._-]?(?:name|email)|someone|test|example|foo|me|sender|recipient|sample|local-?part|first\.last)(?:\+[a-z]{1,12})?@(?:example|domain|email|company|acme|host|test|bar)\.(?:com|org|net|ext|tld)|git@(?:github\.com|gitlab\.com|bitbucket\.org))(?![a-z0-9-]|\.[a-z])'
+    hits: ['user@example.com', 'test+tag@domain.tld', 'git@github.com:org/repo']
     misses: ['ada.user@example.com', 'user@example.com.au']

@@ -35,11 +35,19 @@ allow:
     hits: ['"password": "Passwort"', 'password_label: Senha']
     misses: ['password: Passwort1', 'password: "Senha do banco"']
   - id: example_person
-    pattern: "(?:such as|for example|for instance|e\\.g\\.?|example[\"']?:)[ ,:]{0,3}(?P<value>[\"'`]?\
-      (?:[a-z0-9_.+-]{1,40}@example\\.(?:com|org|net)(?![a-z0-9-]|\\.[a-z])|(?:john|jane) doe(?![a-z])\
-      |(?:\\+?1[ .-]?)?\\(?[0-9]{3}\\)?[ .-]?555[ .-]?01[0-9]{2}(?![0-9]))[\"'`]?)"
-    hits: ["such as 'ada@example.org'", 'e.g. +1 202 555 0143']
-    misses: ['such as ada@wrenpost.net', 'write to ada@example.org', 'e.g. +1 202 555 7143']
+    pattern: "(?:such as|for example|for instance|e\\.g\\.?|example[\"']?:)[ ,:]{0,3}(?P<value>[\"'`]?(?:john|jane) doe(?![a-z])[\"'`]?)"
+    hits: ["such as 'Jane Doe'"]
+    misses: ['I am Jane Doe', 'such as Jane Doering']
+  # Domains, networks and numbers that are given to nobody, given as an example.
+  - id: example_contact
+    pattern: "(?:(?:such as|for example|for instance|e\\.g\\.?|example:|the format)[ ,:]{0,3}|[\"']examples?[\"']:[^\\]}]{0,160}?)\
+      (?<![0-9a-z_.+-](?![\"'`]))(?P<value>[\"'`]?\
+      (?:[a-z0-9_.+-]{1,40}@example\\.(?:com|org|net)(?![a-z0-9-]|\\.[a-z])\
+      |2001:0?db8:[0-9a-f:]{1,30}(?![0-9a-z:])|(?:192\\.0\\.2|198\\.51\\.100|203\\.0\\.113)\\.[0-9]{1,3}(?![0-9])\
+      |(?<![0-9)] )(?:(?:\\+?1[ .-]?)?(?:\\(?[0-9]{3}\\)?[ .-]?555|\\(?555\\)?[ .-]?[0-9]{3})[ .-]?[0-9]{4}\
+      |(?:\\+1?|\\(|1?)123\\)?[ .-]?456[ .-]?789[0-9]{1,2})(?![ .-]?[0-9]))[\"'`]?)"
+    hits: ["such as 'ada@example.org'", 'e.g. +1 202 555 0143', "e.g., '+1234567890'", '"examples": [{"To": "+15558675310"}]', 'such as 2001:db8::7']
+    misses: ['such as ada@wrenpost.net', 'write to ada@example.org', 'e.g. +1 202 556 7143', 'details such as her phone, 202 555 0143', 'e.g. +44 202 555 7143']
   # Ids alone: a description that speaks of a credential or of a person's papers does not count.
   - id: schema_example_id
     pattern: "description[\"']: ?[\"'][^{}]{0,240}?(?<![a-z])(?:ids?|identifier|reference|sku|number)(?![a-z])[^{}]{0,120}?\
