@@ -29,13 +29,17 @@ test-sglang: $(INSTALLED)
 # Trains Tier 2's shipped weights again. docs/model-card.md lists the files that CORPUS holds.
 TAUGHT := aci_visits.jsonl emobench.jsonl hwu_commands.jsonl mts_dialog.jsonl
 WEIGHTS := tiers/classifier/encoder/weights.safetensors
-weights: $(INSTALLED)
-	rm -rf build/weights && mkdir -p build/weights
-	git show 8ddc4ce:$(WEIGHTS) >build/weights/start.safetensors
-	$(BIN)/safekv label $(addprefix $(CORPUS)/,$(TAUGHT)) --out build/weights
+TRAIN := $(BIN)/safekv train build/weights/*.jsonl --hold-out --learning-rate 1e-4 --threads 2
+# In two rounds, since each begins by finding the false alarms of the weights that it starts from.
+weights: $(INSTALLED) $(addprefix build/weights/,$(TAUGHT))
 	cp -n $(CORPUS)/*.jsonl build/weights
-	$(BIN)/safekv train build/weights/*.jsonl --start build/weights/start.safetensors --hold-out \
-	    --steps 400 --learning-rate 1e-4 --seed 15 --out $(WEIGHTS)
+	git show 8ddc4ce:tiers/encoder/weights.safetensors >build/weights/0.safetensors
+	$(TRAIN) --start build/weights/0.safetensors --steps 800 --seed 15 --out build/weights/1.safetensors
+	$(TRAIN) --start build/weights/1.safetensors --steps 1200 --seed 16 --out build/weights/2.safetensors
+	cp build/weights/2.safetensors $(WEIGHTS)
+
+build/weights/%.jsonl: | $(INSTALLED)
+	$(BIN)/safekv label $(CORPUS)/$*.jsonl --out build/weights
 
 test-request-types test-litellm test-quick-start: $(INSTALLED)
 	tests/gateway/peers/run.sh $(@:test-%=%)

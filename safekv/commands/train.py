@@ -14,7 +14,9 @@ from safekv.training.rows import read_rows
 from safekv.training.trainer import Trainer
 from tiers.classifier.device import choose_device
 from tiers.classifier.encoder.network import Network, trained_weights
+from tiers.classifier.encoder.scorer import EncoderScorer
 from tiers.classifier.encoder.weights import SHIPPED, read_weights, write_weights
+from tiers.settings import ClassifierSettings
 
 STEPS_PER_CHECKPOINT = 100
 
@@ -47,10 +49,14 @@ def run(arguments: argparse.Namespace) -> int:
     torch.manual_seed(arguments.seed)
     torch.set_num_threads(1)  # The trainer has threads of its own.
     torch.set_flush_denormal(True)
-    start = SHIPPED if arguments.start == "shipped" else Path(arguments.start)
-    network = Network.of({} if arguments.start == "base" else read_weights(start))
+    if arguments.start == "base":
+        network, scorer = Network.of({}), None
+    else:
+        start = SHIPPED if arguments.start == "shipped" else Path(arguments.start)
+        network = Network.of(read_weights(start))
+        scorer = EncoderScorer(ClassifierSettings(model=str(start), device="cpu"))
     network.to(choose_device("auto"))
-    mixture = Mixture(files, arguments.seed, arguments.hold_out)
+    mixture = Mixture(files, arguments.seed, arguments.hold_out, scorer)
     trainer = Trainer(network, mixture, arguments.seed, arguments.threads, arguments.batch)
 
     steps, recent = arguments.steps, []

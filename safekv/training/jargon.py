@@ -11,6 +11,13 @@ _DOMAINS = ("com", "com", "com", "org", "io", "dev", "ai", "sh", "net", "app", "
 _HOSTS = ("", "", "www.", "docs.", "api.", "app.", "chat.", "cdn.", "blog.", "help.")
 
 
+def mistyped(word: str, rng: random.Random) -> str:
+    """With a letter dropped or doubled, or two swapped."""
+    at = rng.randrange(1, len(word) - 1)
+    one, other = word[at : at + 2]
+    return word[:at] + rng.choice((other, one + one + other, other + one)) + word[at + 2 :]
+
+
 class Jargon:
     def __init__(self, rng: random.Random, term: Callable[[], str], things: Sequence[str]) -> None:
         self._rng = rng
@@ -35,6 +42,29 @@ class Jargon:
         camel = words[0] + "".join(word.title() for word in words[1:])
         dated = f"{words[0].upper()}_{self._rng.randint(2005, 2030)}"
         return self._one(joined, joined, joined, camel, camel, "_".join(words).upper(), dated)
+
+    def acronym(self) -> str:
+        letters = "".join(self._term()[0] for _ in range(self._rng.randint(2, 5))).upper()
+        mixed = letters[0] + self._one("o", "a", "2", "&", "/") + letters[1:3]
+        return self._one(letters, letters, f"{letters}s", mixed, f"{letters}-{self._term()}")
+
+    def symbol(self) -> str:
+        """A class, a method or a tool, with the clipped words and acronyms that code has."""
+
+        def part() -> str:
+            term = self._term().title()
+            return self._one(term, term, term, term[: self._rng.randint(3, 4)], term[:3].upper())
+
+        name = "".join(part() for _ in range(self._rng.randint(2, 4)))
+        method = self._term() + self._one(part(), part() + part(), f"_{self._term()}")
+        day = f"{self._rng.randint(2015, 2030)}{self._rng.randint(1, 12):02}15"
+        return self._one(
+            name,
+            f"{name}.{method}",
+            f"{self._term()}_{method}",
+            f"mcp__{self.tool().lower()}__{method}",
+            f"{self._term()}-{self._term()}{self._one('_', '-')}{day}",
+        )
 
     def site(self) -> str:
         return f"{self._one(*_HOSTS)}{self.tool().lower()}.{self._one(*_DOMAINS)}"

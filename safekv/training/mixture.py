@@ -7,14 +7,18 @@ private text is spliced into clean text, and both kinds are generated in the sam
 import random
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from safekv.training.corpus import Source
 from safekv.training.example import Example, join
 from safekv.training.grammar import Phrases
+from safekv.training.jargon import mistyped
 from safekv.training.layouts import dialogue, file_name
+from safekv.training.mining import false_alarms
 from safekv.training.places import Finder, Places
 from safekv.training.records import record
 from safekv.training.rows import Row, is_held_out
+from tiers.classifier.scorer import Scorer
 
 _LANGUAGES = {"en": 60, "de": 8, "fr": 8, "it": 7, "es": 7, "zh": 10}
 _BOUNDARY = re.compile(r"\n|(?<=[.!?:]) |(?<=[。！？])")
@@ -25,7 +29,14 @@ _TRIES = 30
 
 
 class Mixture:
-    def __init__(self, files: Sequence[Sequence[Row]], seed: int, hold_out: bool = False) -> None:
+    def __init__(
+        self,
+        files: Sequence[Sequence[Row]],
+        seed: int,
+        hold_out: bool = False,
+        scorer: Scorer[Any] | None = None,
+    ) -> None:
+        """The clean text that `scorer` wrongly suspects is drawn more often."""
         self._seed = seed
         self._rng = random.Random(seed)
         self._phrases = Phrases(self._rng, hold_out)
@@ -40,9 +51,13 @@ class Mixture:
             [Source(part) for rows in files if (part := [r for r in rows if bool(r.spans) == has])]
             for has in (False, True)
         )
+        mined = (false_alarms(rows, scorer) for rows in files) if scorer else ()
+        self._suspected = [Source(rows) for rows in mined if rows]
         self._places = Places(self._rng)
         self._recipes = {
-            self._clean_excerpt: 55,
+            self._clean_excerpt: 60,
+            self._false_alarm: 16,
+            self._look_alike_in_clean: 22,
             self._labelled_excerpt: 24,
             self._private_in_clean: 24,
             self._harmless_in_clean: 32,
@@ -107,6 +122,31 @@ class Mixture:
             skipped = label.end() if label else 0
             return example.cut(start + skipped, start + min(len(part), _LONGEST_CHARS))
         return self._excerpt(example, self._rng.choice((250, 500, _LONGEST_CHARS, _LONGEST_CHARS)))
+
+    def _false_alarm(self) -> Example:
+        example = self._from(self._suspected or self._clean, "{harmless}")
+        return self._excerpt(example, self._rng.randint(380, 600), self._rng.randint(-60, 200))
+
+    def _look_alike_in_clean(self) -> Example:
+        """Real prose and schemas, with a harmless word that no list holds, or else a real key."""
+        find, template = self._rng.choice(
+            (
+                (self._places.identifier, "{{symbol}|{symbol}|{ident}|{tool}}"),
+                (self._places.acronym, "{acronym}"),
+                (self._places.assistant, "{assistant_name}"),
+                (self._places.end_of_description, "{example_clause}"),
+                (self._places.end_of_description, "{example_clause}"),
+                (self._places.plain_word, None),
+            )
+        )
+        for _ in range(_TRIES):
+            host = self._excerpt(self._from(self._clean, "{harmless}"), 600)
+            if place := find(host.text):
+                self._phrases.values.language = "en"
+                word = host.text[slice(*place)]
+                value = self._say(template) if template else Example(mistyped(word, self._rng))
+                return host.replaced(*place, value)
+        return host
 
     def _labelled_excerpt(self) -> Example:
         example = self._from(self._labelled, "{private}")

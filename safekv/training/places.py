@@ -1,4 +1,4 @@
-"""Finds the words of a harmless text in whose place a private value can stand."""
+"""Finds the words of a harmless text in whose place another value can stand."""
 
 import random
 import re
@@ -14,6 +14,16 @@ _NOUN = re.compile(
     r"(?<=[a-zà-ÿ,] )[A-Z][a-zà-ÿ]+(?: [A-Z][a-zà-ÿ]+)*\b"
     r"| (?:of|to|at|by|in|for|with|from|about) (?P<object>(?:the|an?) [a-z]+\b)"
 )
+_IDENTIFIER = re.compile(
+    r"(?<![\w@./-])[A-Za-z]{2,}(?:(?:[_.][a-z]{2,}|(?<=[a-z])[A-Z][a-z]+)){1,5}(?![\w@./-])"
+)
+_ACRONYM = re.compile(r"(?<=[a-z,] )[A-Z]{2,5}s?(?=[ ,.])")
+_ASSISTANT = re.compile(r"\b(?:Claude|ChatGPT|[Tt]he (?:assistant|agent|model|AI|LLM))\b")
+# After one of these words, an example may well be a real credential.
+_END_OF_DESCRIPTION = re.compile(
+    r'"description": "(?![^"]*(?i:key|token|secret|pass|auth))[^"]{8,120}?(?P<end>\.?)(?=")'
+)
+_PLAIN_WORD = re.compile(r"(?<= )[a-z]{5,14}(?= )")
 
 
 def _may_be_word_problem(text: str) -> bool:
@@ -35,5 +45,24 @@ class Places:
 
     def noun(self, text: str) -> Place | None:
         """A proper name of any kind, or the object of an English preposition."""
-        found = [match.span(match.lastgroup or 0) for match in _NOUN.finditer(text)]
-        return self._rng.choice(found) if found and not _may_be_word_problem(text) else None
+        return None if _may_be_word_problem(text) else self._any(_NOUN, text)
+
+    def identifier(self, text: str) -> Place | None:
+        return self._any(_IDENTIFIER, text)
+
+    def acronym(self, text: str) -> Place | None:
+        return self._any(_ACRONYM, text)
+
+    def assistant(self, text: str) -> Place | None:
+        return self._any(_ASSISTANT, text)
+
+    def end_of_description(self, text: str) -> Place | None:
+        """In a tool's schema, where an example would follow."""
+        return self._any(_END_OF_DESCRIPTION, text)
+
+    def plain_word(self, text: str) -> Place | None:
+        return self._any(_PLAIN_WORD, text)
+
+    def _any(self, pattern: re.Pattern[str], text: str) -> Place | None:
+        found = [match.span(match.lastgroup or 0) for match in pattern.finditer(text)]
+        return self._rng.choice(found) if found else None

@@ -127,6 +127,8 @@ class Values:
             "url": lambda: f"https://{jargon.site()}/{self._word()}",
             "tool": jargon.tool,
             "ident": jargon.identifier,
+            "acronym": jargon.acronym,
+            "symbol": jargon.symbol,
             "site": jargon.site,
             "link": jargon.link,
             "number": jargon.number,

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import subprocess
 import sys
 
@@ -12,6 +13,7 @@ import torch
 from safekv.cli import main
 from safekv.training.example import Example, Span
 from safekv.training.grammar import Phrases
+from safekv.training.mining import false_alarms
 from safekv.training.mixture import Mixture
 from safekv.training.places import Places
 from safekv.training.rows import Row, is_held_out
@@ -19,6 +21,7 @@ from tiers.base import Passage
 from tiers.classifier.encoder.public_names import read_names
 from tiers.classifier.encoder.weights import SHIPPED, read_weights
 from tiers.classifier.reader import load_classifier
+from tiers.classifier.scorer import Mark
 from tiers.settings import ClassifierSettings
 
 
@@ -91,7 +94,9 @@ def test_places_for_a_private_value_lie_outside_word_problems(kind, text, found)
     assert (place and text[slice(*place)]) == found
 
 
-@pytest.mark.parametrize("slot", ["tool", "ident", "site", "link", "number", "place", "demonym"])
+@pytest.mark.parametrize(
+    "slot", ["tool", "ident", "symbol", "acronym", "site", "link", "number", "place", "demonym"]
+)
 def test_jargon_and_places_are_varied_and_harmless(slot):
     values = Phrases(random.Random(0)).values
     examples = [values.make(slot) for _ in range(50)]
@@ -142,6 +147,35 @@ def test_training_from_the_hubs_encoders_gives_a_whole_model(tmp_path):
     out = tmp_path / "out.safetensors"
     assert main(["train", "--out", str(out), "--start", "base", "--steps", "1"]) == 0
     assert read_weights(out).keys() == read_weights(SHIPPED).keys()
+
+
+def test_false_alarms_are_found_in_clean_rows_but_not_sure_ones():
+    class Scorer:
+        def encode(self, text):
+            return text
+
+        def score(self, texts, lows):
+            scores = {"faint": 0.05, "doubted": 0.4, "certain": 0.99}
+            found = re.finditer("|".join(scores), texts[0])
+            return [[Mark(*one.span(), scores[one[0]], "name") for one in found]]
+
+    filler = "and so on " * 200
+    rows = [Row(text=filler + word + filler, spans=[]) for word in ("faint", "doubted", "certain")]
+    rows.append(Row(text="doubted", spans=[{"start": 0, "end": 7}]))
+    (excerpt,) = false_alarms(rows, Scorer())
+    assert (excerpt.text.index("doubted"), len(excerpt.text)) == (300, 600)
+
+    def num_drawn(scorer):
+        mixture = Mixture([rows[:3]], 0, scorer=scorer)
+        return sum("doubted" in mixture._false_alarm().text for _ in range(100))
+
+    assert num_drawn(Scorer()) > 90 > 30 > num_drawn(None)
+
+
+def test_no_example_is_taught_as_harmless_in_the_description_of_a_credential():
+    find = Places(random.Random(0)).end_of_description
+    assert find('{"description": "The id of the order."}') == (36, 37)
+    assert find('{"description": "The API key of the shop."}') is None
 
 
 def test_a_teacher_adds_the_names_that_a_row_lacks_and_changes_no_label(tmp_path):
