@@ -27,19 +27,25 @@ test-sglang: $(INSTALLED)
 	tests/sglang/run.sh server
 
 # Trains Tier 2's shipped weights again. docs/model-card.md lists the files that CORPUS holds.
-TAUGHT := aci_visits.jsonl emobench.jsonl hwu_commands.jsonl mts_dialog.jsonl
-WEIGHTS := tiers/classifier/encoder/weights.safetensors
-TRAIN := $(BIN)/safekv train build/weights/*.jsonl --hold-out --learning-rate 1e-4 --threads 2
-# In two rounds, since each begins by finding the false alarms of the weights that it starts from.
-weights: $(INSTALLED) $(addprefix build/weights/,$(TAUGHT))
-	cp -n $(CORPUS)/*.jsonl build/weights
-	git show 8ddc4ce:tiers/encoder/weights.safetensors >build/weights/0.safetensors
-	$(TRAIN) --start build/weights/0.safetensors --steps 800 --seed 15 --out build/weights/1.safetensors
-	$(TRAIN) --start build/weights/1.safetensors --steps 1200 --seed 16 --out build/weights/2.safetensors
-	cp build/weights/2.safetensors $(WEIGHTS)
+# There are two rounds, since each begins by finding the false alarms of the weights that it is given.
+# The second leaves out MT-Bench-101, whose unlabelled disclosures would be learnt as harmless.
+W := build/weights
+TAUGHT := $(addprefix $(W)/,aci_visits.jsonl emobench.jsonl hwu_commands.jsonl mts_dialog.jsonl)
+TRAIN := $(BIN)/safekv train --hold-out --learning-rate 1e-4 --threads 2
 
-build/weights/%.jsonl: | $(INSTALLED)
-	$(BIN)/safekv label $(CORPUS)/$*.jsonl --out build/weights
+weights: $(W)/first-round
+	$(TRAIN) $$(ls $(W)/*.jsonl | grep -v mtbench101) --start $(W)/1.safetensors \
+	    --steps 1200 --seed 16 --out $(W)/2.safetensors
+	cp $(W)/2.safetensors tiers/classifier/encoder/weights.safetensors
+
+$(W)/first-round: $(TAUGHT)
+	cp -n $(CORPUS)/*.jsonl $(W)
+	git show 8ddc4ce:tiers/encoder/weights.safetensors >$(W)/0.safetensors
+	$(TRAIN) $(W)/*.jsonl --start $(W)/0.safetensors --steps 800 --seed 15 --out $(W)/1.safetensors
+	touch $@
+
+$(W)/%.jsonl: | $(INSTALLED)
+	$(BIN)/safekv label $(CORPUS)/$*.jsonl --out $(W)
 
 test-request-types test-litellm test-quick-start: $(INSTALLED)
 	tests/gateway/peers/run.sh $(@:test-%=%)

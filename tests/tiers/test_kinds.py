@@ -51,8 +51,6 @@ HARMLESS = {
     "assistant's name": "Claude opens the changelog first, and asks before it edits.",
     "plain file name": "Uploaded travel_policy_final_v3.docx",
 }
-STILL_STOPPED = {("assistant's name", True), ("translated label", False)}
-"""The kind, and whether it stands alone."""
 
 
 @pytest.fixture(scope="module")
@@ -74,8 +72,6 @@ async def test_sharing_stops_before_a_private_value(cascade, frame, kind):
 
 
 @pytest.mark.parametrize("kind", HARMLESS)
-async def test_a_look_alike_is_shared(cascade, frame, kind, request):
-    if (kind, frame == "{}") in STILL_STOPPED:
-        request.applymarker(pytest.mark.xfail(reason="a known false alarm", strict=True))
+async def test_a_look_alike_is_shared(cascade, frame, kind):
     (verdict,) = await cascade.judge([frame.format(HARMLESS[kind])])
     assert verdict.finding is None

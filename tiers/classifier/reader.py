@@ -24,6 +24,8 @@ _HEAD_OF_VALUE = regex.compile(
     r"""(?r) (?: \+?\(?[0-9]+\)?[ ](?=\(?[0-9]) )* [^\s"'`=:,;()<>\[\]{}|\u2e80-\uffff]*""",
     regex.VERBOSE,
 )
+# The same, from a name: a capital inside a sentence, which may be the given name to a surname.
+_GIVEN_NAME = regex.compile(r"(?r)(?<=[\p{Ll}:,] )\p{Lu}\p{Ll}{1,20} ")
 # The same, from an allowed value: the words that lead up to it, which a tagger takes with it.
 # Letter case counts, since Al and An are names.
 _LEAD_IN = regex.compile(
@@ -101,10 +103,7 @@ class _Reader:
     def take(self, piece: _Piece, marks: Sequence[Mark]) -> None:
         window, plain = piece.window, piece.plain
         for span in join_marks([mark for mark in marks if not self._is_allowed(piece, mark)]):
-            # A prober must not be able to confirm the first characters of a value.
-            head = _HEAD_OF_VALUE.match(plain.text, 0, span.start + 1)
-            value_start = min(head.start(), span.start) if head else span.start
-            start, end = plain.original_span(value_start, span.end)
+            start, end = plain.original_span(_value_start(plain.text, span), span.end)
             if self.private or start >= window.core.stop:
                 return
             if span.score >= self.low and end > window.core.start:
@@ -127,6 +126,15 @@ class _Reader:
             self.private = finding
         else:
             self.doubts.append(finding)
+
+
+def _value_start(text: str, span: Mark) -> int:
+    """A prober must not be able to confirm the first characters of a value."""
+    head = _HEAD_OF_VALUE.match(text, 0, span.start + 1)
+    start = min(head.start(), span.start) if head else span.start
+    is_one_name = span.label == "name" and text[start : span.end].isalpha()
+    given = _GIVEN_NAME.match(text, 0, start) if is_one_name else None
+    return given.start() if given else start
 
 
 def load_classifier(settings: ClassifierSettings) -> Classifier:
