@@ -38,7 +38,7 @@ allow:
     pattern: "(?:such as|for example|for instance|e\\.g\\.?|example[\"']?:)[ ,:]{0,3}(?P<value>[\"'`]?(?:john|jane) doe(?![a-z])[\"'`]?)"
     hits: ["such as 'Jane Doe'"]
     misses: ['I am Jane Doe', 'such as Jane Doering']
-  # Domains, networks and numbers that are given to nobody, given as an example.
+  # Domains, networks and numbers that belong to nobody, where they stand as an example.
   - id: example_contact
     pattern: "(?:(?:such as|for example|for instance|e\\.g\\.?|example:|the format)[ ,:]{0,3}|[\"']examples?[\"']:[^\\]}]{0,160}?)\
       (?<![0-9a-z_.+-](?![\"'`]))(?P<value>[\"'`]?\
