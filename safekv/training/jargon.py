@@ -14,7 +14,7 @@ _HOSTS = ("", "", "www.", "docs.", "api.", "app.", "chat.", "cdn.", "blog.", "he
 def mistyped(word: str, rng: random.Random) -> str:
     """With a letter dropped or doubled, or two swapped."""
     at = rng.randrange(1, len(word) - 1)
-    one, other = word[at : at + 2]
+    one, other = word[at], word[at + 1]
     return word[:at] + rng.choice((other, one + one + other, other + one)) + word[at + 2 :]
 
 
