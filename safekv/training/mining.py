@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from safekv.training.rows import Row
+from tiers.classifier.languages import UNTRAINED_LABEL
 from tiers.classifier.scorer import Scorer, join_marks
 from tiers.classifier.windows import windows
 from tiers.readable import readable
@@ -35,7 +36,7 @@ def _suspected(text: str, scorer: Scorer[Any]) -> Iterator[int]:
         spans = (
             span
             for span in join_marks(marks)
-            if span.start in window.core and span.label != "untrained_language"
+            if span.start in window.core and span.label != UNTRAINED_LABEL
         )
         worst = max(spans, key=lambda span: span.score, default=None)
         if worst and SUSPECT_FROM <= worst.score < MISLABELLED_FROM:

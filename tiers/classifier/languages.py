@@ -7,6 +7,7 @@ from typing import Any
 import regex
 
 TRAINED = frozenset({"en", "de", "fr", "it", "es", "zh"})
+UNTRAINED_LABEL = "untrained_language"
 LEAST_WORDS = 4
 LEAST_LEAD = 14.0
 """In log-odds, of the likeliest language over every trained one."""

@@ -10,7 +10,7 @@ from tiers.classifier.device import choose_device
 from tiers.classifier.encoder.inputs import MAX_TOKENS, Reader, Tokens
 from tiers.classifier.encoder.stages import Runtime, Scored, score_tokens
 from tiers.classifier.encoder.weights import LABELS, SHIPPED, read_weights
-from tiers.classifier.languages import untrained_spans
+from tiers.classifier.languages import UNTRAINED_LABEL, untrained_spans
 from tiers.classifier.scorer import EDGE_SHARE, Mark
 from tiers.settings import ClassifierSettings
 
@@ -47,7 +47,7 @@ class EncoderScorer:
 
     def _language_doubts(self, text: str, low: float) -> list[Mark]:
         spans = untrained_spans(text, self._reader.dictionary.is_common)
-        return [Mark(*span, low, "untrained_language") for span in spans]
+        return [Mark(*span, low, UNTRAINED_LABEL) for span in spans]
 
 
 def _marks(scored: Scored | None, floor: float) -> list[Mark]:
