@@ -1,11 +1,10 @@
-"""The unsalted names of blocks, on which every engine and the detector agree."""
+"""Tokens as bytes, and their division into blocks, on which every engine and the detector agree."""
 
 import struct
 import sys
 from array import array
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Iterator, Sequence
 from hashlib import sha256
 from typing import Annotated
 
@@ -13,14 +12,9 @@ import msgspec
 
 BYTES_PER_TOKEN = 4
 
-Digest = bytes
-"""Names a block and all before it, whoever sent them."""
-Key = bytes
-"""An engine's own name for one scope's copy of a block. Only that engine can read it."""
-
 
 class Model(msgspec.Struct, frozen=True):
-    """All that must be equal for two requests to have the same blocks, the adapter aside."""
+    """All that must be equal for two requests with the same tokens to have the same blocks."""
 
     name: Annotated[str, msgspec.Meta(max_length=1024)]
     vocabulary: Annotated[bytes, msgspec.Meta(max_length=32)]
@@ -29,9 +23,6 @@ class Model(msgspec.Struct, frozen=True):
     lookahead: Annotated[int, msgspec.Meta(ge=0, le=1024)] = 0
     """With a drafter, a block's KV also depends on this many tokens after it."""
 
-    def root(self, adapter: str) -> Digest:
-        return _root(self.name, self.vocabulary, self.block_size, self.lookahead, adapter)
-
     def num_blocks(self, tokens: bytes) -> int:
         return max(0, len(tokens) // BYTES_PER_TOKEN - self.lookahead) // self.block_size
 
@@ -39,10 +30,15 @@ class Model(msgspec.Struct, frozen=True):
         """The length of the packed tokens on which so many leading blocks depend."""
         return num_blocks and (num_blocks * self.block_size + self.lookahead) * BYTES_PER_TOKEN
 
-    def digests(self, adapter: str, tokens: bytes, start: int = 0) -> Iterator[Digest]:
-        """One for each whole block from `start` on, made lazily: a lookup stops early."""
-        # One running hash of the whole prefix takes a third less time than a new one a block.
-        prefix = sha256(self.root(adapter))
+    def head(self, tokens: bytes, num_blocks: int) -> bytes:
+        """The tokens on which so many leading blocks depend."""
+        return tokens[: self.num_bytes(num_blocks)]
+
+    def digests(self, tokens: bytes, start: int = 0) -> Iterator[bytes]:
+        """The hash of each whole block from `start` on. It covers the model and all text before."""
+        # Stored ids of prefixes derive from these, so the fields must stay as they are.
+        root = (self.name, self.vocabulary, self.block_size, self.lookahead, "")
+        prefix = sha256(sha256(msgspec.msgpack.encode(root)).digest())
         width = self.block_size * BYTES_PER_TOKEN
         skipped = self.num_bytes(start + 1) - width
         prefix.update(memoryview(tokens)[:skipped])
@@ -50,37 +46,18 @@ class Model(msgspec.Struct, frozen=True):
             prefix.update(tokens[offset : offset + width])
             yield prefix.digest()
 
-    def digest_finder(self, adapter: str, tokens: bytes) -> Callable[[int], Digest]:
-        """Gives the digest of any block. Going forward, it hashes no token twice."""
-        root, view = self.root(adapter), memoryview(tokens)
-        prefix, num_hashed = sha256(root), 0
-
-        def digest_at(position: int) -> Digest:
-            nonlocal prefix, num_hashed
-            end = self.num_bytes(position + 1)
-            if end < num_hashed:
-                prefix, num_hashed = sha256(root), 0
-            prefix.update(view[num_hashed:end])
-            num_hashed = end
-            return prefix.digest()
-
-        return digest_at
-
-    def num_common_blocks(self, one: bytes, other: bytes, start: int = 0) -> int:
-        """How many blocks are alike at the head of two texts that both begin at block `start`."""
-        view, skipped = memoryview(one), self.num_bytes(start)
-
-        def differs(count: int) -> bool:
-            end = self.num_bytes(start + count) - skipped
-            return end > len(one) or not other.startswith(view[:end])
-
-        most = len(one) // (self.block_size * BYTES_PER_TOKEN)
-        return bisect_left(range(1, most + 1), True, key=differs) if differs(most) else most
+    def num_common_blocks(self, one: bytes, other: bytes) -> int:
+        """How many leading blocks two texts have in common."""
+        if other.startswith(one):
+            return self.num_blocks(one)
+        width = self.block_size * BYTES_PER_TOKEN
+        return num_common_units(one, other, width, self.lookahead * BYTES_PER_TOKEN)
 
 
-@lru_cache(maxsize=256)
-def _root(*fields: object) -> Digest:
-    return sha256(msgspec.msgpack.encode(fields)).digest()
+def num_common_units(one: bytes, other: bytes, width: int, extra: int = 0) -> int:
+    """How many leading units of `width` bytes are equal in both, with `extra` bytes after them."""
+    view, ends = memoryview(one), range(width + extra, min(len(one), len(other)) + 1, width)
+    return bisect_left(ends, True, key=lambda end: not other.startswith(view[:end]))
 
 
 def pack_tokens(token_ids: Sequence[int]) -> bytes:

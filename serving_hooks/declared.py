@@ -1,44 +1,24 @@
-"""Prefixes that the operator lists as public. They are lent with no votes and no lease."""
+"""Turns declared prefixes into tokens, with the engine's own tokenizer and chat template."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from datetime import date
 from pathlib import Path
 from typing import Any
 
 from serving_hooks import wire
-from serving_hooks.blocks import Digest, Key, Model, pack_tokens
-from serving_hooks.index import Entry
-from serving_hooks.templates import Template, TemplateError, read_templates, render
-from serving_hooks.wire import MAX_PROMPT_TOKENS, Copy, Grant
+from serving_hooks.blocks import pack_tokens
+from serving_hooks.templates import BOUNDARY, Template, TemplateError, read_templates, render
+from serving_hooks.wire import MAX_PROMPT_TOKENS
 
-_MAX_COPIES = 4
-
-
-class DeclaredPrefixes:
-    """Holds for the base model. Under an adapter a declared prefix is like any other text."""
-
-    def __init__(self, model: Model, prefixes: Iterable[bytes]) -> None:
-        self.entries: dict[Digest, Entry] = {}
-        self._model = model
-        self.replace(prefixes)
-
-    def replace(self, prefixes: Iterable[bytes]) -> None:
-        """A block that stays keeps its copies."""
-        self.entries = {
-            digest: self.entries.get(digest) or (Grant([digest], [], barred=frozenset()), 0)
-            for tokens in prefixes
-            for digest in self._model.digests("", tokens)
-        }
-
-    def offer(self, digest: Digest, creator: str, key: Key) -> None:
-        """Lend this copy too, ahead of older ones."""
-        copies = self.entries[digest][0].copies
-        offered = Copy(creator, [key])
-        copies[:] = [offered, *(copy for copy in copies if copy != offered)][:_MAX_COPIES]
+_EMPTY_CHATS = [
+    Template("header", messages=[{"role": role, "content": BOUNDARY}])
+    for role in ("system", "user")
+]
 
 
 class Declarations:
-    """Turns the engine's own file, and the detector's list, into tokens."""
+    """The prefixes of the engine's own file, and of the detector's list."""
 
     def __init__(
         self, given: Iterable[Sequence[int]] = (), path: str | None = None, tokenizer: Any = None
@@ -47,7 +27,7 @@ class Declarations:
         self._path = Path(path) if path else None
         self._tokenizer = tokenizer
         self._last: wire.Rendered | None = None
-        self.own = self._read() if path else [_prefix("declared", tokens) for tokens in given]
+        self.own = self._read() if path else [_prefix(f"#{n}", one) for n, one in enumerate(given)]
 
     @property
     def stamp(self) -> str:
@@ -58,8 +38,12 @@ class Declarations:
             stat = None
         return f"{date.today()} {stat and (stat.st_ino, stat.st_size, stat.st_mtime_ns)}"
 
+    def as_shared(self) -> list[wire.Shared]:
+        """The list for an engine that has no detector."""
+        return [wire.Shared(n.to_bytes(8), True, one.tokens) for n, one in enumerate(self.own)]
+
     def answer(self, order: wire.Render) -> wire.Rendered:
-        """If the file has gone wrong, what it last held stays."""
+        """All prefixes as tokens. If the file has gone wrong, what it last held stays."""
         if self._last and self._last.version == order.version:
             return self._last
         listed, errors = [], []
@@ -72,7 +56,11 @@ class Declarations:
                 listed.append(self._render(template))
             except TemplateError as error:
                 errors.append(str(error)[:1024])
-        self._last = wire.Rendered(order.boot, order.version, [*self.own, *listed], errors)
+        headers = []
+        for chat in _EMPTY_CHATS if self._tokenizer else ():
+            with suppress(TemplateError):
+                headers.append(self._render(chat).tokens)
+        self._last = wire.Rendered(order.boot, order.version, [*self.own, *listed], errors, headers)
         return self._last
 
     def _read(self) -> list[wire.Prefix]:

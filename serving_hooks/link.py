@@ -69,11 +69,11 @@ class Link:
                     logger.warning("SafeKV drops what it cannot read: %s", error)
                 self._mailbox.counters["garbage_frames"] += 1
                 continue
-            self._follow(order, len(frame))
+            self._follow(order)
 
-    def _follow(self, order: wire.AnyOrder, num_bytes: int) -> None:
+    def _follow(self, order: wire.AnyOrder) -> None:
         epoch = self._mailbox.epoch
-        if not self._mailbox.deliver(order, num_bytes):
+        if not self._mailbox.deliver(order):
             if self._mailbox.epoch != epoch:
                 self._next_hello_at = 0.0
         elif report := self._answer(order):
@@ -90,8 +90,8 @@ class Link:
         if is_silent and self._is_up is not False:
             self._is_up = False
             logger.warning(
-                "SafeKV gets no answer from the detector at %s, and caches per tenant until it "
-                "does. Check that it runs, and that the link key matches its secret.",
+                "SafeKV gets no answer from the detector at %s, and shares nothing new until it "
+                "does. Check `safekv status`, and that the link key matches its secret.",
                 self._address,
             )
         if now >= self._next_hello_at and self._try_to_send(self._hello()):

@@ -1,19 +1,20 @@
 """The bounded queues between an engine's thread and its link, and the order of what arrives.
 
-Orders are numbered without gaps. On any sign that one is missing, the engine stops trusting what it
-was told and starts a new epoch, because the missing one could have been a demote.
+Orders are numbered without gaps. On any sign that one is missing, the engine ends its lease and
+starts a new epoch, because the missing one could have been a demotion.
 """
 
 import secrets
 import threading
-from collections import Counter
-from dataclasses import dataclass, field
+from collections import Counter, deque
+from collections.abc import Callable
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from serving_hooks import wire
-from serving_hooks.outbox import Outbox
-from serving_hooks.wire import Loan, Mode, Publish
+from serving_hooks.blocks import Model
+from serving_hooks.outbox import Outbox, Turn
 
 _MAX_DISTINCT_LOANS = 10_000
 _MAX_ACCOUNTS = 100_000
@@ -21,43 +22,65 @@ _MAX_ACCOUNTS = 100_000
 
 @dataclass(slots=True)
 class Update:
-    """All that arrived since the engine's last step, to be applied in the order of these fields."""
+    """All that has changed since the engine's last step. A newer order replaces an older one."""
 
-    is_new_epoch: bool = False
-    changes: list[wire.Promote | wire.Demote | wire.Declare | wire.Seed] = field(
-        default_factory=list
-    )
+    listing: wire.Listing | None = None
     renewal: wire.Renew | None = None
-    """The newest only: an idle engine does not step, and its heartbeats must not pile up."""
+    lease_ends_at: float | None = None
+    now: float = 0.0
     is_leased: bool = False
-    num_bytes: int = 0
 
 
 class Mailbox:
-    """Safe to use from two threads."""
+    """Safe to use from two threads. Its lock is never held for work that grows with a prompt."""
 
-    def __init__(self, outbox: Outbox, counters: Counter[str], max_bytes: int) -> None:
+    def __init__(
+        self, model: Model, max_bytes: int, counters: Counter[str], clock: Callable[[], float]
+    ) -> None:
         self.boot = secrets.token_hex(8)
         self.epoch = 0
+        self.store = ""
+        """The id of the detector's state that this engine has obeyed."""
         self.counters = counters
-        self._outbox = outbox
         self._max_bytes = max_bytes
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
+        self._update: Update | None = None
+        self._turns: deque[Turn] = deque()
+        self._num_turn_bytes = 0
+        self._loans: Counter[wire.Loan] = Counter()
+        self._usage: dict[str, tuple[int, int, int]] = {}
         self._stream: str | None = None
         self._next_sequence = 0
-        self._update: Update | None = None
+        self._has_listing = False
+        """Whether a list of prefixes came in this epoch. No lease holds without one."""
         self._is_off = False
-        self._loans: Counter[Loan] = Counter()
-        self._usage: dict[str, tuple[int, int, int]] = {}
+        self._detector = ""
+        self._tokens_by_id: dict[bytes, bytes] = {}
+        self._outbox = Outbox(self.boot, model, max_bytes, clock)
 
     # The engine's side
 
-    def post(self, publish: Publish) -> None:
-        with self._lock:
-            if not self._is_off:
-                self._outbox.post(publish)
+    @property
+    def has_update(self) -> bool:
+        return self._update is not None
 
-    def count_loan(self, loan: Loan) -> None:
+    def collect(self) -> Update | None:
+        with self._lock:
+            update, self._update = self._update, None
+        return update
+
+    def post(self, turn: Turn) -> None:
+        """Queue a voter's prompt. When the queue is full the oldest go, and stay private."""
+        with self._lock:
+            if self._is_off:
+                return
+            self._turns.append(turn)
+            self._num_turn_bytes += turn.num_bytes
+            while self._num_turn_bytes > self._max_bytes:
+                self._num_turn_bytes -= self._turns.popleft().num_bytes
+                self.counters["dropped_prompts"] += 1
+
+    def count_loan(self, loan: wire.Loan) -> None:
         with self._lock:
             if loan in self._loans or len(self._loans) < _MAX_DISTINCT_LOANS:
                 self._loans[loan] += 1
@@ -72,16 +95,23 @@ class Mailbox:
             else:
                 self.counters["dropped_usage"] += 1
 
-    def collect(self) -> Update | None:
+    def start_new_epoch(self) -> None:
+        """End the lease, and have the detector send everything again."""
         with self._lock:
-            update, self._update = self._update, None
-        return update
+            self.epoch += 1
+            self._stream, self._next_sequence, self._has_listing = None, 0, False
+            self._pending().lease_ends_at = float("-inf")
 
     # The link's side
 
-    def take_publish(self) -> Publish | None:
+    def take_publish(self) -> wire.Publish | None:
+        self._outbox.expire()
         with self._lock:
-            return self._outbox.take()
+            if not self._turns:
+                return None
+            turn = self._turns.popleft()
+            self._num_turn_bytes -= turn.num_bytes
+        return self._outbox.send(turn)
 
     def take_reuse(self) -> wire.Reuse | None:
         with self._lock:
@@ -90,45 +120,58 @@ class Mailbox:
             self.counters["reuse_reports"] += bool(loans)
         return wire.Reuse(self.boot, list(loans.items()), usage) if loans or usage else None
 
-    def deliver(self, order: wire.AnyOrder, num_bytes: int) -> bool:
-        """Queue an order for the engine if it is the next one. Returns whether it was."""
+    def deliver(self, order: wire.AnyOrder) -> bool:
+        """Follow an order if it is the next one, and return whether it was."""
         with self._lock:
-            is_same_stream = self._stream in (None, order.stream)
-            is_repeat = is_same_stream and order.sequence < self._next_sequence
-            if (order.boot, order.epoch) != (self.boot, self.epoch) or is_repeat:
-                self.counters["stale_orders"] += 1
+            if not self._is_next(order):
                 return False
-            update = self._update or Update()
-            is_full = update.num_bytes + num_bytes > self._max_bytes
-            if not is_same_stream or order.sequence != self._next_sequence or is_full:
-                self._start_new_epoch()
-                return False
+            if isinstance(order, wire.Share):
+                self._take_listing(order.listing)
+            elif isinstance(order, wire.Renew):
+                self._take_renewal(order)
+        for turn in self._to_send_again(order):
+            self.post(turn)
+        return True
 
-            self._stream = order.stream
-            self._next_sequence += 1
-            if isinstance(order, wire.Renew):
-                update.renewal = order
-                self._follow(order)
-            elif isinstance(order, wire.AskAgain):
-                self._outbox.send_again(order.id)
-            elif not isinstance(order, wire.AskPieces | wire.Render):
-                update.changes.append(order)
-                update.num_bytes += num_bytes
-            self._update = update
-            return True
+    def _is_next(self, order: wire.Order) -> bool:
+        is_same_stream = self._stream in (None, order.stream)
+        is_repeat = is_same_stream and order.sequence < self._next_sequence
+        if (order.boot, order.epoch) != (self.boot, self.epoch) or is_repeat:
+            self.counters["stale_orders"] += 1
+            return False
+        if not is_same_stream or order.sequence != self._next_sequence:
+            self.start_new_epoch()
+            return False
+        self._stream, self._next_sequence = order.stream, order.sequence + 1
+        return True
 
-    def _follow(self, renewal: wire.Renew) -> None:
-        self._is_off = renewal.mode is Mode.OFF
+    def _take_listing(self, listing: wire.Listing) -> None:
+        known = self._tokens_by_id
+        shared = [
+            replace(one, tokens=one.tokens or known.get(one.id, b"")) for one in listing.shared
+        ]
+        self._tokens_by_id = {one.id: one.tokens for one in shared}
+        self._pending().listing, self._has_listing = replace(listing, shared=shared), True
+
+    def _take_renewal(self, renewal: wire.Renew) -> None:
+        update = self._pending()
+        update.renewal, self.store = renewal, renewal.store or self.store
+        if self._has_listing and renewal.lease_seconds:
+            update.lease_ends_at = renewal.hello_sent_at + renewal.lease_seconds
+        self._is_off = renewal.mode is wire.Mode.OFF
         if self._is_off:
-            self._outbox.clear()
-        self._outbox.note_detector(renewal.detector)
+            self._turns.clear()
+            self._num_turn_bytes = 0
 
-    def _start_new_epoch(self) -> None:
-        self.epoch += 1
-        self._stream = None
-        self._next_sequence = 0
-        # The mode and the declared prefixes need no lease, so the last word on them holds.
-        old = self._update or Update()
-        declared = [change for change in old.changes if isinstance(change, wire.Declare)]
-        renewal = old.renewal and replace(old.renewal, lease_seconds=0)
-        self._update = Update(is_new_epoch=True, changes=[*declared[-1:]], renewal=renewal)
+    def _to_send_again(self, order: wire.AnyOrder) -> list[Turn]:
+        """The sent turns that the detector lacks. One that has just started holds no text."""
+        if isinstance(order, wire.AskAgain):
+            return [turn] if (turn := self._outbox.recall(order.id)) else []
+        if isinstance(order, wire.Renew) and (self._is_off or order.detector != self._detector):
+            self._detector = order.detector
+            return self._outbox.recall_all()
+        return []
+
+    def _pending(self) -> Update:
+        self._update = self._update or Update()
+        return self._update

@@ -14,14 +14,14 @@ MIN_SECRET_BYTES = 16
 SEED_ACCOUNT, VALIDATOR_ACCOUNT = "0" * 32, "1" * 32
 """The accounts of SafeKV's own requests, which do not count as tenants' traffic."""
 SEED_SALT = f"skv1-isolated-{SEED_ACCOUNT}-{SEED_ACCOUNT}"
-"""No secret, as only promoted text is stored under it."""
+"""The salt of seeds. It is no secret, so engines treat a client that sends it as unsalted."""
 
 
 class Policy(StrEnum):
     ISOLATED = "isolated"
-    """Lends and borrows nothing."""
+    """Borrows nothing."""
     DECLARED = "declared"
-    """Shares the prefixes that the operator lists. Its text never goes to the detector."""
+    """Borrows the prefixes that the operator lists. Its text never goes to the detector."""
     BORROWS = "borrows"
     """Also reads what is promoted. Its text never leaves the engine, and it casts no vote."""
     DETECTED = "detected"
@@ -40,7 +40,7 @@ class Scope:
 
     @classmethod
     def from_salt(cls, salt: str | None) -> "Scope":
-        """A missing or foreign salt neither lends nor borrows."""
+        """A missing or foreign salt has no account, and borrows nothing."""
         match = _SALT.fullmatch(salt or "")
         return cls(Policy(match[1]), match[2]) if match else cls(Policy.ISOLATED, "")
 

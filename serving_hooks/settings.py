@@ -27,10 +27,10 @@ class HookSettings(msgspec.Struct, frozen=True, kw_only=True):
     """How this engine appears in the detector's status. By default its host and process id."""
     trusted_network: str | None = None
     """The networks, such as `10.0.0.0/8,fd00::/8`, that KV events may reach besides loopback."""
-    max_indexed_blocks: Annotated[int, Meta(ge=1)] = 200_000
-    """How many promoted blocks the engine remembers. The oldest go first."""
+    reserve: Annotated[float, Meta(ge=0, le=0.9)] = 0.2
+    """The share of the engine's KV pool that pinned prefixes may take. The rest are not lent."""
     max_queue_bytes: Annotated[int, Meta(ge=2**20)] = 32 * 2**20
-    """For each of three: orders, prompts to send, and sent prompts that may be asked for again."""
+    """The memory for voters' prompts that wait to be sent, and as much for those sent lately."""
     heartbeat_seconds: Annotated[float, Meta(ge=0.05, le=60)] = 1.0
     """How often the lease is renewed. Keep the lease at several times this."""
 

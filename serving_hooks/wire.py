@@ -13,15 +13,16 @@ from msgspec import Meta, Struct
 from serving_hooks.blocks import BYTES_PER_TOKEN, Model
 from serving_hooks.templates import Template
 
-VERSION = 2
+VERSION = 3
 MAX_FRAME_BYTES = 16 * 2**20
 MAX_PROMPT_TOKENS = 2**17
-MAX_BLOCKS_PER_GRANT = 64
-"""One entry of an engine's index keeps its whole grant alive, so grants are kept short."""
+MAX_UNSHARED_TOKENS = 16_384
+"""How much of a voter's prompt, past what is shared already, goes to the detector."""
+MAX_SHARED_PREFIXES = 1024
 
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Name = Annotated[str, Meta(max_length=128)]
-Hash = Annotated[bytes, Meta(min_length=1, max_length=64)]
+PrefixId = Annotated[bytes, Meta(min_length=1, max_length=64)]
 Seconds = Annotated[float, Meta(ge=0, le=1e12)]
 Reason = Annotated[str, Meta(max_length=1024)]
 Tokens = Annotated[bytes, Meta(max_length=MAX_PROMPT_TOKENS * BYTES_PER_TOKEN)]
@@ -48,6 +49,29 @@ class Mode(StrEnum):
         return max(self, other, key=list(Mode).index)
 
 
+class Barrier(StrEnum):
+    """Why a request shares nothing, whatever its policy."""
+
+    FOREIGN_SALT = "foreign_salt"
+    """It has no salt that a gateway or `derive_salt` made."""
+    ADAPTER = "adapter"
+    """It runs on a LoRA adapter, which may be unloaded or replaced while a seed is pinned."""
+    EXTRA_KEY = "extra_key"
+    """Its KV depends on more than its tokens, such as SGLang's `extra_key`."""
+
+    @property
+    def counter(self) -> str:
+        return f"{self}_requests"
+
+
+class Pinned(Struct, frozen=True, array_like=True):
+    """How much of one shared prefix an engine lends."""
+
+    tokens: Count
+    planned_tokens: Count
+    """What will be pinned once its seeds have run. The rest does not fit in the reserve."""
+
+
 class Report(Struct, frozen=True, tag=str.lower):
     """From an engine to the detector."""
 
@@ -59,7 +83,7 @@ class Hello(Report, frozen=True):
     """The greeting and the heartbeat."""
 
     epoch: Count
-    """Goes up each time the engine empties its index."""
+    """Goes up each time the engine may have missed an order."""
     sent_at: Seconds
     """On the engine's own clock. A lease counts from here, so a late `Renew` buys no time."""
     name: Name
@@ -69,8 +93,14 @@ class Hello(Report, frozen=True):
     uptime: Seconds = 0
     isolated_because: Reason = ""
     """Why this engine lends no promoted block. Empty if it does."""
-    needs_seeds: bool = False
-    """A voter's copy may lack the window or state that a borrower needs at the boundary."""
+    mode: Mode = Mode.LIVE
+    """The engine's own `SAFEKV_MODE`."""
+    store: Name = ""
+    """The id of the detector's state that it last obeyed. Another may lack its demotions."""
+    pins: Annotated[dict[PrefixId, Pinned], Meta(max_length=MAX_SHARED_PREFIXES)] = {}
+    """The shared prefixes that have room in its reserve."""
+    planned: Count = 0
+    """The serial of the listing that `pins` follows."""
     declared_stamp: Name = ""
     """Changes when the engine's declared prefixes may have."""
 
@@ -92,43 +122,43 @@ class Rendered(Report, frozen=True):
     version: Name
     prefixes: list[Prefix]
     errors: list[Reason]
+    headers: list[Tokens] = []
+    """What the chat template prints before a chat's first message, and so in every prompt."""
 
 
 class Publish(Report, frozen=True):
-    """One request's new private blocks, and where its own copy of each would be."""
+    """The head of one voter's prompt, less what the detector has had from its scope."""
 
+    id: Count
     account: Name
-    adapter: Annotated[str, Meta(max_length=4096)]
     tokens: Tokens
-    keys: list[Hash]
     is_whole: bool
     """False if the prompt goes on past `tokens`, so that their end cannot be judged."""
-    num_cached_blocks: Count
-    borrowed_until: Count
-    """The request has its own copy of the blocks from this one on."""
-    id: Count = 0
+    num_lent_blocks: Count = 0
+    """Where its loan ended, if it had one."""
     parent: Count = 0
-    """An earlier request of this scope, with which this one shares its first `start` blocks."""
+    """An earlier prompt of this scope, with which this one shares its first `start` blocks."""
     start: Count = 0
-    """`tokens` and `keys` begin after so many blocks."""
+    """`tokens` begin after so many blocks."""
     age: Seconds = 0
-    """Not 0 for a request that is sent again to a detector that has restarted."""
+    """The seconds since it was first sent, if it is sent again."""
 
     def __post_init__(self) -> None:
         if len(self.tokens) % BYTES_PER_TOKEN:
             raise ValueError("a token is cut short")
 
     def __repr__(self) -> str:
-        return f"Publish(account={self.account!r}, {len(self.keys)} blocks)"
+        return f"Publish(account={self.account!r}, id={self.id})"
 
 
 class Loan(Struct, frozen=True):
-    """A run of one account's blocks, served to another."""
+    """Pinned blocks of one shared prefix, served to one account."""
 
-    digest: Hash
-    """The last block of the run."""
+    prefix: PrefixId
+    stop: Count
+    """The block at which the loan ended."""
     num_blocks: Count
-    lender: Name
+    """How many of those the borrower read. It had its own copy of the others."""
     borrower: Name
 
 
@@ -138,7 +168,7 @@ class Reuse(Report, frozen=True):
     counts: list[tuple[Loan, Count]]
     """How often each loan was made."""
     usage: dict[Name, tuple[Count, Count, Count]] = {}
-    """Each account's prompt tokens, and those from its own cache and from others'."""
+    """Each account's prompt tokens, and those from its own cache and from seeds."""
 
 
 class Order(Struct, frozen=True, tag=str.lower):
@@ -168,64 +198,52 @@ class Render(Order, frozen=True):
     templates: list[Template]
 
 
-class Declare(Order, frozen=True):
-    """All declared prefixes, less what is demoted. It needs no lease."""
+class Shared(Struct, frozen=True):
+    """A prefix that may be lent."""
 
-    prefixes: list[Tokens]
+    id: PrefixId
+    is_declared: bool
+    """A declared prefix needs no lease."""
+    tokens: Tokens = b""
+    """Left out if the listing before this one had the same id."""
 
-
-class Seed(Order, frozen=True):
-    """Compute this promoted prefix, so that there is a copy to lend."""
-
-    adapter: str
-    tokens: Tokens
-
-
-class Copy(Struct, frozen=True):
-    creator: Name
-    keys: list[Hash]
+    def __repr__(self) -> str:
+        return f"Shared({self.id.hex()})"
 
 
-class Grant(Struct, frozen=True):
-    """Consecutive blocks that may be lent. It replaces any earlier grant of them."""
+class Listing(Struct, frozen=True):
+    """All that an engine may lend, in the order of their claims on its reserve."""
 
-    digests: Annotated[list[Hash], Meta(max_length=MAX_BLOCKS_PER_GRANT)]
-    copies: list[Copy]
-    barred: frozenset[Name]
-    """Voters whose own vote is needed to reach `min_tenants`, and who therefore may not borrow."""
-
-    def __post_init__(self) -> None:
-        if any(len(copy.keys) != len(self.digests) for copy in self.copies):
-            raise ValueError("a copy needs one key for each block")
+    shared: Annotated[list[Shared], Meta(max_length=MAX_SHARED_PREFIXES)]
+    serial: Count = 0
+    revision: Name = ""
+    """Changes with each demotion and with the rules. Then no unlisted seed stays pinned."""
 
 
-class Promote(Order, frozen=True):
-    grants: list[Grant]
+class Share(Order, frozen=True):
+    """Promotes what is new in its listing and demotes what is missing, at one engine step."""
 
-
-class Demote(Order, frozen=True):
-    digests: list[Hash]
-    is_lapse: bool = False
-    """The votes expired and nothing was found wrong, so a scope keeps what it has borrowed."""
+    listing: Listing
 
 
 class Renew(Order, frozen=True):
-    """Extends the lease on all that the orders before it have left promoted."""
+    """Extends the lease on the promoted prefixes of the last listing."""
 
     hello_sent_at: Seconds
     lease_seconds: Seconds
+    """With 0, the lease is not extended."""
     mode: Mode = Mode.LIVE
     """Unlike the lease, it holds until the next `Renew`."""
     suspended: frozenset[Name] = frozenset()
     """Accounts that may not borrow promoted blocks for now."""
     detector: Name = ""
-    """Random, and new each time the detector starts with nothing held."""
-    revision: Name = ""
-    """Changes with the rules and with each demotion, either of which may cover a lapsed grant."""
+    """Random, and new each time the detector starts."""
+    store: Name = ""
+    """The id of its state, which the engine obeys from now on."""
 
 
 AnyReport = Hello | Pieces | Rendered | Publish | Reuse
-AnyOrder = AskPieces | AskAgain | Render | Declare | Seed | Promote | Demote | Renew
+AnyOrder = AskPieces | AskAgain | Render | Share | Renew
 Message = TypeVar("Message")
 
 
