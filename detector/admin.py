@@ -1,5 +1,6 @@
 """The admin API: its tokens, and the routes that only read. docs/api.md lists them all."""
 
+import asyncio
 import hmac
 from functools import partial
 
@@ -58,6 +59,9 @@ def create_app(parts: Parts, token: str) -> web.Application:
     async def report(request: web.Request) -> web.Response:
         return web.json_response(status.REPORTS[request.path.removeprefix("/v1/")](parts))
 
+    async def usage(_: web.Request) -> web.Response:
+        return web.json_response(await asyncio.to_thread(status.usage, parts))
+
     async def access(request: web.Request) -> web.Response:
         return web.json_response({"is_admin": _shows(request, token)})
 
@@ -76,6 +80,7 @@ def create_app(parts: Parts, token: str) -> web.Application:
             web.get("/ready", ready),
             web.get("/metrics", scrape),
             web.get("/v1/access", access),
+            web.get("/v1/usage", usage),
             web.get("/v1/prefixes", list_prefixes),
             *(web.get(f"/v1/{name}", report) for name in status.REPORTS),
             web.post("/v1/explain", partial(explain.answer, parts)),

@@ -1,5 +1,6 @@
 """The admin API's routes that change something. Each answers once the change is on disk."""
 
+import asyncio
 import json
 from collections.abc import Callable
 from functools import partial
@@ -14,11 +15,15 @@ from configs.yaml_file import FileError
 from detector.parts import Parts
 from detector.settings import ReplicaCount
 from detector.status import describe_demotion
-from scheduler.demotions import Kind, Target
+from scheduler.demotions import Demotion, Target
+from scheduler.prompt_text import without_dates
 from scheduler.settings import ModeName
+from scheduler.views.effect import effect_on
+from scheduler.views.prefixes import Place
 from serving_hooks.blocks import pack_tokens
 from serving_hooks.scope import Scope
 from serving_hooks.templates import MAX_FILE_BYTES, Template
+from serving_hooks.wire import Mode
 
 Body = TypeVar("Body", bound=Section)
 Name = Annotated[str, Field(min_length=1, max_length=256)]
@@ -32,6 +37,8 @@ class Scale(Section):
 
 class Switch(Section):
     mode: ModeName
+    adopt: bool = False
+    """Whether engines that have obeyed another state folder are to obey this one."""
 
 
 class Opening(Section):
@@ -39,6 +46,12 @@ class Opening(Section):
 
     token_ids: TokenIds
     start: Annotated[int, Field(ge=0)] = 0
+    text: str = ""
+    """The same as the model sees it. It covers prompts that begin so, whatever dates they print."""
+
+    def as_target(self) -> Target:
+        text = without_dates(self.text.encode())
+        return Target(pack_tokens(self.token_ids), text, offset=self.start)
 
 
 class Demote(Section):
@@ -72,7 +85,8 @@ class Undeclare(Section):
 class Controls:
     def __init__(self, parts: Parts) -> None:
         self._parts = parts
-        self._scheduler = parts.scheduler
+        self._core = parts.core
+        self._prefixes = parts.scheduler.prefixes
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -94,7 +108,7 @@ class Controls:
         if not pool.is_scalable:
             raise refusal(web.HTTPConflict, "Ray Serve scales Tier 2, up to `tier2_max_replicas`")
         self._parts.pipeline.scale(scale.tier, scale.replicas)
-        return self._done(scale.model_dump())
+        return await self._done(scale.model_dump())
 
     async def _reload(self, _: web.Request) -> web.Response:
         rules = self._parts.rules
@@ -105,30 +119,37 @@ class Controls:
         return web.json_response({"version": rules.content.version, "changed": changed})
 
     async def _switch(self, request: web.Request) -> web.Response:
-        self._scheduler.switch_mode((await read_body(request, Switch)).mode)
-        return self._done({"mode": self._scheduler.mode})
+        switch = await read_body(request, Switch)
+        self._core.switch_mode(switch.mode)
+        if switch.adopt:
+            self._core.adopt_engines()
+        error = await self._apply()
+        # The kill switch has done its work even if it cannot be saved yet.
+        if error and switch.mode is not Mode.OFF:
+            raise _not_saved(error)
+        return web.json_response({"mode": self._core.mode, "state_error": error})
 
     async def _demote(self, request: web.Request) -> web.Response:
         demote = await read_body(request.clone(client_max_size=MAX_FILE_BYTES), Demote)
-        kind, subject, targets = self._targets(demote)
-        before = self._scheduler.num_shared_blocks()
-        demotion = self._scheduler.demote(kind, targets, demote.seconds, subject)
-        num_blocks = before - self._scheduler.num_shared_blocks()
-        return self._done({"blocks": num_blocks, **describe_demotion(self._parts, demotion)})
+        account = await self._known_account(demote.tenant) if demote.tenant else None
+        before = self._prefixes.places()
+        demotion = self._add_demotion(demote, account)
+        blocks, ended = effect_on(self._core, before)
+        described = describe_demotion(self._parts, demotion)
+        return await self._done({"blocks": blocks, "ended": ended, **described})
 
     async def _lift(self, request: web.Request) -> web.Response:
         demotion_id = (await read_body(request, Lift)).id.strip().lower()
-        if (demotion := self._scheduler.demotions.by_id.get(demotion_id)) is None:
+        if (demotion := self._core.demotions.by_id.get(demotion_id)) is None:
             raise refusal(web.HTTPNotFound, "no demotion has this id: see `safekv demote --list`")
-        self._scheduler.lift([demotion_id])
-        return self._done(describe_demotion(self._parts, demotion))
+        self._core.lift(demotion_id)
+        return await self._done(describe_demotion(self._parts, demotion))
 
     async def _rename(self, request: web.Request) -> web.Response:
         rename = await read_body(request, Rename)
-        prefix_id, name = rename.prefix.strip().lower(), " ".join(rename.name.split())
-        if not self._scheduler.prefixes.rename(prefix_id, name):
-            raise refusal(web.HTTPNotFound, "no row of `safekv status --prefixes` has this id")
-        return self._done({"prefix": prefix_id, "name": name or None})
+        place, name = self._place(rename.prefix), " ".join(rename.name.split())
+        self._prefixes.rename(place, name)
+        return await self._done({"prefix": place.row.prefix, "name": name or None})
 
     async def _declare(self, request: web.Request) -> web.Response:
         body = await request.clone(client_max_size=MAX_FILE_BYTES).read()
@@ -136,54 +157,63 @@ class Controls:
             template = msgspec.json.decode(body, type=Template)
         except (msgspec.DecodeError, RecursionError) as error:
             raise refusal(web.HTTPBadRequest, f"not a declared prefix: {error}") from None
-        declarations = self._scheduler.declarations
-        if declarations.added.get(template.name, template) != template:
-            raise refusal(web.HTTPConflict, "another prefix has this name: remove it, or rename")
-        if len(msgspec.json.encode([template, *declarations.added.values()])) > MAX_FILE_BYTES:
+        templates = self._core.declarations.added | {template.name: template}
+        if len(msgspec.json.encode(templates)) > MAX_FILE_BYTES:
             raise refusal(web.HTTPConflict, f"all declared may have {MAX_FILE_BYTES:,} bytes")
-        declarations.add(template)
-        return self._done({"name": template.name})
+        self._core.declare(template)
+        return await self._done({"name": template.name})
 
     async def _undeclare(self, request: web.Request) -> web.Response:
         name = (await read_body(request, Undeclare)).name
-        if name not in self._scheduler.declarations.added:
+        if name not in self._core.declarations.added:
             problem = (
                 "`safekv declare` added no prefix of this name. One in a file is removed there"
             )
             raise refusal(web.HTTPNotFound, problem)
-        self._scheduler.declarations.remove(name)
-        return self._done({"name": name})
+        self._core.undeclare(name)
+        return await self._done({"name": name})
 
-    def _targets(self, demote: Demote) -> tuple[Kind, str, set[Target]]:
-        prefixes = self._scheduler.prefixes
+    def _add_demotion(self, demote: Demote, account: str | None) -> Demotion:
+        core, seconds = self._core, demote.seconds
         if demote.openings:
-            return (
-                "content",
-                "",
-                {Target(pack_tokens(o.token_ids), o.start) for o in demote.openings},
-            )
+            return core.demote_texts(map(Opening.as_target, demote.openings), seconds)
         if demote.prefix:
-            if (target := prefixes.target(prefix_id := demote.prefix.strip().lower())) is None:
-                raise refusal(web.HTTPNotFound, "no promoted prefix, nor any listed, has this id")
-            return "prefix", prefix_id, {target}
-        if demote.tenant is None:
-            return "all", "", prefixes.first_blocks()
-        account = scope_of(self._parts, demote.tenant).account
-        targets = prefixes.first_blocks(account)
-        is_known = targets or account in self._parts.tenants.names()
-        if not (is_known or any(row["account"] == account for row in self._parts.store.usage())):
-            raise refusal(
-                web.HTTPNotFound, "unknown tenant: it is not listed, and has sent nothing"
+            place = self._place(demote.prefix)
+            return core.demote_prefix(
+                place.model, place.named_ids, place.start, place.row.prefix, seconds
             )
-        return "tenant", account, targets
+        return core.demote_account(account, seconds) if account else core.demote_all(seconds)
 
-    def _done(self, answer: dict[str, Any]) -> web.Response:
-        self._scheduler.save()
+    def _place(self, prefix_id: str) -> Place:
+        if (place := self._prefixes.find(prefix_id.strip().lower())) is None:
+            raise refusal(web.HTTPNotFound, "no row of `safekv status --prefixes` has this id")
+        return place
+
+    async def _known_account(self, tenant: str) -> str:
+        account, prompts = scope_of(self._parts, tenant).account, self._core.prompts
+        if account not in (*self._parts.tenants.names(), *prompts.held.accounts):
+            usage = await asyncio.to_thread(self._parts.store.usage)
+            if not any(row["account"] == account for row in usage):
+                problem = "unknown tenant: it is not listed, and has sent nothing"
+                raise refusal(web.HTTPNotFound, problem)
+        return account
+
+    async def _apply(self) -> str | None:
+        """Tell the engines of a change, and save it. Returns why it could not be saved."""
         self._parts.pipeline.notify()
-        if error := self._parts.store.error:
-            problem = f"the change is not saved, and nothing is lent until it is: {error}"
-            raise refusal(web.HTTPServiceUnavailable, problem)
+        await asyncio.to_thread(self._parts.store.flush)
+        self._parts.pipeline.notify()
+        return self._parts.store.error
+
+    async def _done(self, answer: dict[str, Any]) -> web.Response:
+        if error := await self._apply():
+            raise _not_saved(error)
         return web.json_response(answer)
+
+
+def _not_saved(error: str) -> web.HTTPError:
+    problem = f"the change is not saved, and nothing is lent until it is: {error}"
+    return refusal(web.HTTPServiceUnavailable, problem)
 
 
 def scope_of(parts: Parts, tenant: str) -> Scope:

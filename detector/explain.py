@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 from configs.section import Section
 from detector.controls import Name, TokenIds, read_body, refusal, scope_of
 from detector.parts import Parts
-from scheduler.explanation import explain
+from scheduler.views.explanation import explain
 from serving_hooks.blocks import pack_tokens
 from serving_hooks.scope import Policy, Scope
 from serving_hooks.templates import MAX_FILE_BYTES
@@ -45,7 +45,7 @@ async def answer(parts: Parts, request: web.Request) -> web.Response:
         except ValueError as error:
             problems.append(str(error))
             continue
-        answers += explain(parts.scheduler, model, scope, pack_tokens(token_ids), question.adapter)
+        answers += explain(parts.core, model, scope, pack_tokens(token_ids), question.adapter)
     if problems and not answers:
         raise refusal(web.HTTPUnprocessableEntity, problems[0])
     return web.json_response(
@@ -53,7 +53,7 @@ async def answer(parts: Parts, request: web.Request) -> web.Response:
             "tenant": name,
             "is_listed": scope.account in parts.tenants.names(),
             "policy": scope.policy,
-            "mode": parts.scheduler.mode,
+            "mode": parts.core.mode,
             "answers": list(map(vars, answers)),
             "errors": problems,
         }
@@ -61,7 +61,7 @@ async def answer(parts: Parts, request: web.Request) -> web.Response:
 
 
 def _models(parts: Parts, wanted: str | None) -> list[str]:
-    served = sorted({engine.hello.model.name for engine in parts.scheduler.engines})
+    served = sorted({engine.hello.model.name for engine in parts.core.engines})
     if not served:
         raise refusal(web.HTTPConflict, "no engine is connected, so nothing promoted is lent")
     if wanted and wanted not in served:

@@ -3,14 +3,14 @@
 import asyncio
 import hmac
 import logging
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
 
 import zmq
 import zmq.asyncio
 from zmq.auth.asyncio import AsyncioAuthenticator
 
 from detector.settings import DetectorSettings
-from scheduler.scheduler import Scheduler
 from serving_hooks import wire
 from serving_hooks.link_security import EngineKey, detector_key
 
@@ -20,9 +20,14 @@ _FRAMES_PER_TURN = 32
 
 
 class Ingress:
-    def __init__(self, settings: DetectorSettings, scheduler: Scheduler) -> None:
-        self._scheduler = scheduler
-        self._events = scheduler.stats.events
+    def __init__(
+        self,
+        settings: DetectorSettings,
+        on_report: Callable[[bytes, wire.AnyReport], None],
+        events: Counter[str],
+    ) -> None:
+        self._on_report = on_report
+        self._events = events
         self._context = zmq.asyncio.Context()
         self._authenticator: AsyncioAuthenticator | None = None
         self._socket = socket = self._context.socket(zmq.ROUTER)
@@ -54,9 +59,9 @@ class Ingress:
             on_change()
             await asyncio.sleep(0)
 
-    def send_orders(self) -> None:
+    def send(self, orders: Iterable[tuple[bytes, wire.Order]]) -> None:
         """An order that cannot be sent is dropped. The engine notices the gap, and starts over."""
-        for peer, order in self._scheduler.take_orders():
+        for peer, order in orders:
             self._direct.send_multipart([peer, wire.encode(order)], zmq.NOBLOCK)
 
     def close(self) -> None:
@@ -94,4 +99,4 @@ class Ingress:
                 logger.warning("Frames that cannot be read are dropped: %s", error)
             self._events["garbage_frames"] += 1
         else:
-            self._scheduler.receive(peer, report)
+            self._on_report(peer, report)

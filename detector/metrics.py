@@ -12,7 +12,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
-from scheduler.stats import BUCKETS, OUTCOMES, RESULTS, Stats, Timings
+from scheduler.views.stats import BUCKETS, OUTCOMES, RESULTS, Stats, Timings
 from serving_hooks.wire import Mode
 
 # Series start at zero, or `increase` would miss the first event of each kind.
@@ -39,7 +39,7 @@ REASONS = (
     "expired",
     "failure",
 )
-ENGINE_FAULTS = ("hook_faults", "link_faults", "dropped_prompts", "dropped_loans")
+ENGINE_FAULTS = ("hook_faults", "link_faults", "seed_faults", "dropped_prompts", "dropped_loans")
 _RECENT_SECONDS = 300
 
 
@@ -68,6 +68,14 @@ class _Detector(Collector):
         yield _gauge("tier_backlog", "Prompts that wait for a tier.", "tier", backlog)
         modes = {mode.value: mode == status["mode"] for mode in Mode}
         yield _gauge("mode", "1 for the mode in force.", "mode", modes)
+
+        engines = [engine for engine in status["engines"] if engine["connected"]]
+        pins = {k: sum(e[f"{k}_tokens"] for e in engines) for k in ("pinned", "seeding", "unfit")}
+        meaning = (
+            "Shared tokens, summed over the engines: `pinned`, `seeding` (still to be computed),"
+            " and `unfit` for the reserve."
+        )
+        yield _gauge("shared_tokens", meaning, "state", pins)
 
         # Not counters: a prompt moves from one outcome to the next.
         for name, label, keys, meaning in (
@@ -136,6 +144,8 @@ def _served(served: Counter[str]) -> Iterator[Metric]:
     meaning = "Prompt tokens served in shadow mode. The predicted saving is a share of these."
     in_shadow = served["shadow_prompt_tokens"]
     yield CounterMetricFamily("safekv_shadow_prompt_tokens", meaning, value=in_shadow)
+    meaning = "Tokens that engines computed for seeds."
+    yield CounterMetricFamily("safekv_seed_tokens", meaning, value=served["seed_tokens"])
     senders = {"voter": served["voter_requests"]}
     senders["other"] = served["requests"] - senders["voter"]
     yield _counter("served_requests", "Requests served, by `voter` or `other`.", "sender", senders)

@@ -9,6 +9,7 @@ from detector.evidence import AuditLog
 from detector.reloader import Reloader
 from detector.settings import DetectorSettings
 from detector.store import SqliteStore
+from scheduler.core import Core
 from scheduler.scheduler import Scheduler
 from serving_hooks.scope import Scope
 from serving_hooks.templates import Template
@@ -46,3 +47,7 @@ class Parts:
     ray: RayWatch
     tenants: TenantDirectory
     tokenize: Tokenize
+
+    @property
+    def core(self) -> Core:
+        return self.scheduler.core

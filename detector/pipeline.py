@@ -2,16 +2,16 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 
 from detector.pool import Pool, Replica
 from detector.settings import DetectorSettings
 from detector.workers import ClassifierWorker, RuleWorker, Setup, ValidatorWorker
-from scheduler.dispatcher import num_tokens
 from scheduler.jobs import Result, Task
 from scheduler.scheduler import Scheduler
+from serving_hooks.wire import Order
 from tiers.rules.rule_set import RuleSet
 
 BATCH_SECONDS = 0.05
@@ -27,13 +27,14 @@ class Pipeline:
         scheduler: Scheduler,
         setup: Setup,
         rules: RuleSet,
-        send_orders: Callable[[], None],
+        send: Callable[[Iterable[tuple[bytes, Order]]], None],
     ) -> None:
         self.rules = rules
         self._settings = settings
         self._scheduler = scheduler
+        self._core = scheduler.core
         self._setup = setup
-        self._send_orders = send_orders
+        self._send = send
         self._has_work = {tier: asyncio.Event() for tier in (1, 2, 3)}
         self._batch_tokens = dict.fromkeys((1, 2, 3), 1)
         self.pools = {
@@ -43,18 +44,18 @@ class Pipeline:
         }
         for tier in (1, 2, 3) if settings.tier3.is_on else (1, 2):
             if self.pools[tier].is_scalable:
-                self.pools[tier].scale(scheduler.switches.replicas(tier, self._setting(tier)))
+                self.pools[tier].scale(self._core.switches.replicas(tier, self._setting(tier)))
 
-    def notify(self) -> None:
-        """Call after any change to the scheduler."""
-        self._send_orders()
-        for tier, queue in self._scheduler.dispatcher.queues.items():
+    def notify(self, actor: str = "") -> None:
+        """Send the orders and wake the workers. Call it after any change to the scheduler."""
+        self._send(self._scheduler.take_orders(actor))
+        for tier, queue in self._core.prompts.dispatcher.queues.items():
             if queue:
                 self._has_work[tier].set()
 
     def scale(self, tier: int, count: int) -> None:
         self.pools[tier].scale(count)
-        self._scheduler.switches.set(f"tier{tier}", count, self._setting(tier))
+        self._core.switches.set(f"tier{tier}", count, self._setting(tier))
 
     async def switch_rules(self, rules: RuleSet) -> None:
         """Loads them everywhere, then flips. A replica that misses out loads them on first use."""
@@ -62,7 +63,7 @@ class Pipeline:
         loads = (replica.call("load", rules, seconds=_LOAD_SECONDS) for replica in ready)
         await asyncio.gather(*loads, return_exceptions=True)
         self.rules = rules
-        self._scheduler.switch_rules(rules.version)
+        self._core.switch_rules(rules.version)
         self.notify()
 
     async def close(self) -> None:
@@ -89,10 +90,8 @@ class Pipeline:
         await replica.call("load", self.rules)
 
     async def _work(self, tier: int, replica: Replica) -> None:
-        scheduler = self._scheduler
-        if not (jobs := scheduler.take_jobs(tier, self._batch_tokens[tier])):
-            # Looking for Tier 2's work can turn up some for Tier 1.
-            self.notify()
+        prompts = self._core.prompts
+        if not (jobs := prompts.take_jobs(tier, self._batch_tokens[tier])):
             self._has_work[tier].clear()
             with suppress(TimeoutError):
                 async with asyncio.timeout(0.5):
@@ -104,20 +103,21 @@ class Pipeline:
         except BaseException:
             # Whatever the cause, the batch must not be stranded.
             for job in jobs:
-                scheduler.fail(job)
+                prompts.fail(job)
             raise
         seconds = time.monotonic() - started_at
-        scheduler.stats.batch_seconds[tier].add(seconds)
-        fitting = int(sum(map(num_tokens, tasks)) * BATCH_SECONDS / seconds) + 1
+        self._scheduler.stats.batch_seconds[tier].add(seconds)
+        sizes = [task.num_tokens for task in tasks]
+        fitting = int(sum(sizes) * BATCH_SECONDS / seconds) + 1
         # Tier 3's time goes in waiting for a server, which answers several questions at once.
-        concurrent = self._settings.tier3.concurrency * max(map(num_tokens, tasks)) * (tier == 3)
+        concurrent = self._settings.tier3.concurrency * max(sizes) * (tier == 3)
         self._batch_tokens[tier] = min(max(fitting, concurrent), _MAX_BATCH_TOKENS)
         for job, result in zip(jobs, results, strict=True):
-            scheduler.finish(job, result)
+            prompts.finish(job, result)
         self.notify()
 
     async def _run(self, replica: Replica, tasks: list[Task]) -> list[Result]:
-        known = self._scheduler.engines.vocabularies
+        known = self._core.engines.vocabularies
         needed = {task.model.vocabulary: known[task.model.vocabulary] for task in tasks}
         rules = self.rules if tasks[0].tier == 1 else None
         results: list[Result] | None = await replica.call("run", tasks)

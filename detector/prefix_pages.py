@@ -10,8 +10,9 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from configs.section import Section
-from scheduler.prefix_list import PrefixList, Row, SortKey
-from scheduler.prefix_state import State
+from scheduler.views.obstacles import State
+from scheduler.views.prefixes import PrefixList
+from scheduler.views.rows import Row, SortKey
 
 _NUM_LOSSES = 5
 _REUSE_FACTOR = 20

@@ -6,15 +6,14 @@ import os
 import secrets
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AsyncExitStack, closing, contextmanager
+from collections.abc import Callable
+from contextlib import AsyncExitStack, closing
 from dataclasses import dataclass, field
 from functools import partial
 from operator import attrgetter
 from pathlib import Path
 
 import msgspec
-import psutil
 
 from configs.yaml_file import FileError
 from detector.cluster import ray_session
@@ -23,9 +22,11 @@ from detector.ingress import Ingress
 from detector.parts import Parts, TenantDirectory, Tokenize
 from detector.reloader import Reloader
 from detector.settings import DetectorSettings
+from detector.state_lock import StateLock
 from detector.store import SqliteStore, StoreError
 from detector.web import cancel_on_signals, listen, serving
 from detector.workers import Setup
+from scheduler.core import Core
 from scheduler.scheduler import Scheduler
 from serving_hooks.templates import Template, read_templates
 from tiers.classifier.fingerprint import classifier_fingerprint
@@ -61,16 +62,19 @@ async def run_detector(
     async with AsyncExitStack() as stack:
         try:
             rules, declared = _reloaders(settings, declared_file)
+            lock = stack.enter_context(closing(StateLock(state_dir)))
             store = SqliteStore(state_dir)
             given = settings.admin.token
             token = given.get_secret_value() if given else store.secret("admin token")
             audit = stack.enter_context(closing(AuditLog(settings.audit)))
             scheduler = _scheduler(settings, rules.content, store, audit)
-            scheduler.declarations.switch_file(declared.content)
-            stack.callback(scheduler.save)
+            core = scheduler.core
+            core.switch_declared_file(declared.content)
+            stack.callback(store.flush)
             admin = settings.admin
             listener = stack.enter_context(listen(admin.host, admin.port, "detector.admin"))
-            ingress = stack.enter_context(closing(Ingress(settings, scheduler)))
+            ingress = Ingress(settings, core.receive, scheduler.stats.events)
+            stack.callback(ingress.close)
             cancel_on_signals()
             ray = stack.enter_context(ray_session(settings.ray.address))
         except (FileError, StoreError, OSError, ValueError) as error:
@@ -82,7 +86,7 @@ async def run_detector(
         from detector.pipeline import Pipeline
 
         setup = Setup(settings.for_workers(), secrets.token_bytes(32), state_dir)
-        pipeline = Pipeline(settings, scheduler, setup, rules.content, ingress.send_orders)
+        pipeline = Pipeline(settings, scheduler, setup, rules.content, ingress.send)
         stack.push_async_callback(pipeline.close)
         parts = Parts(
             settings, scheduler, pipeline, rules, declared, audit, store, ray, tenants, tokenize
@@ -91,19 +95,20 @@ async def run_detector(
 
         async def announce() -> None:
             await _until_started(parts)
-            stack.enter_context(_findable(store, admin_url))
+            lock.announce(ingress.address, admin_url, "" if given else token)
             if advice := tenants.advice(None):
                 logger.warning(advice)
             on_ready(Addresses(ingress.address, admin_url, token))
 
         async def switch_declared(templates: list[Template]) -> None:
-            scheduler.declarations.switch_file(templates)
+            core.switch_declared_file(templates)
 
         jobs = (
             ingress.run(pipeline.notify),
             rules.watch(pipeline.switch_rules),
             declared.watch(switch_declared),
             _keep_time(parts),
+            _keep_saving(store),
             announce(),
         )
         for task in (tasks := list(map(asyncio.create_task, jobs))):
@@ -135,31 +140,18 @@ def _scheduler(
     settings: DetectorSettings, rules: RuleSet, store: SqliteStore, audit: AuditLog
 ) -> Scheduler:
     try:
+        weights, key = classifier_fingerprint(settings.tier2), settings.audit.key_bytes
         return Scheduler(
-            settings,
-            rules.version,
-            store,
-            audit.append,
-            clock=time.monotonic,
-            wall_clock=time.time,
-            weights=classifier_fingerprint(settings.tier2),
-            naming_key=settings.audit.key_bytes,
+            Core(settings, rules.version, store, time.time, weights, key), audit.append
         )
     except msgspec.DecodeError:
         raise store.failure("an entry is damaged") from None
 
 
-@contextmanager
-def _findable(store: SqliteStore, admin_url: str) -> Iterator[None]:
-    """So that commands on this machine need no flags."""
-    store.save(
-        "services", {admin_url: msgspec.json.encode([os.getpid(), psutil.Process().create_time()])}
-    )
-    store.flush()
-    try:
-        yield
-    finally:
-        store.delete("services", [admin_url])
+async def _keep_saving(store: SqliteStore) -> None:
+    while True:
+        await asyncio.to_thread(store.flush)
+        await asyncio.sleep(_TICK_SECONDS)
 
 
 async def _keep_time(parts: Parts) -> None:

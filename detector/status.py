@@ -4,9 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from detector.parts import Parts
+from scheduler.declarations import Declared
 from scheduler.demotions import Demotion
 from scheduler.engines import Engine
-from scheduler.stats import ENGINE_COUNTERS, OUTCOMES, PERIOD_SECONDS, RESULTS, TIER_COUNTERS
+from scheduler.tree import num_blocks
+from scheduler.views import pins
+from scheduler.views.stats import ENGINE_COUNTERS, OUTCOMES, PERIOD_SECONDS, RESULTS, TIER_COUNTERS
 from serving_hooks.blocks import BYTES_PER_TOKEN
 
 _TOP_RULES = 10
@@ -21,25 +24,27 @@ def is_ready(parts: Parts) -> bool:
 
 
 def status(parts: Parts) -> Report:
-    settings, scheduler = parts.settings, parts.scheduler
-    stats, dispatcher, threshold = (
-        scheduler.stats,
-        scheduler.dispatcher,
-        scheduler.monitor.threshold,
+    settings, core, stats, monitor = (
+        parts.settings,
+        parts.core,
+        parts.scheduler.stats,
+        parts.scheduler.monitor,
     )
+    held, dispatcher, threshold = core.prompts.held, core.prompts.dispatcher, monitor.threshold
+    promoted = (one.ids for model in core.tree.roots for one in core.listings.promoted(model))
     newest = stats.period().number
     return {
         "ready": is_ready(parts),
-        "mode": scheduler.mode,
+        "mode": core.mode,
         "min_tenants": settings.min_tenants,
         "voters": {
-            "seen": scheduler.held.num_accounts,
-            "advice": parts.tenants.advice(scheduler.held.num_accounts),
+            "seen": len(held.accounts),
+            "advice": parts.tenants.advice(len(held.accounts)),
         },
         "state_error": parts.store.error,
         "rules": {
             "version": dispatcher.rules,
-            "rechecking": dispatcher.is_rechecking,
+            "rechecking": core.prompts.checked_rules is None,
             "error": parts.rules.error,
             "top_matches": dict(stats.rule_matches.most_common(_TOP_RULES)),
         },
@@ -65,18 +70,18 @@ def status(parts: Parts) -> Report:
             "strictest": threshold.strictest,
         },
         "open_inquiries": dispatcher.num_open,
-        "promoted_blocks": len(scheduler.tree.promoted),
+        "promoted_blocks": pins.num_distinct(promoted),
         "promotion_seconds": stats.promotion_seconds.summary(),
         "demotions": dict(+stats.demotions),
-        "standing_demotions": len(scheduler.demotions.by_id),
+        "standing_demotions": len(core.demotions.by_id),
         "served": {name: stats.served[name] for name in ENGINE_COUNTERS},
-        "held_bytes": scheduler.held.num_bytes,
+        "held_bytes": held.num_bytes,
         "max_held_bytes": settings.max_held_bytes,
-        "suspended": sorted(scheduler.monitor.safeguard.suspended),
+        "suspended": sorted(core.suspended),
         "probing": {
-            "share": scheduler.monitor.probing_share,
+            "share": monitor.probing_share,
             "tipping_point": settings.payoffs.tipping_point,
-            "is_past": scheduler.monitor.is_past_tipping_point,
+            "is_past": monitor.is_past_tipping_point,
         },
         "audit": {
             "enabled": settings.audit.folder is not None,
@@ -84,7 +89,7 @@ def status(parts: Parts) -> Report:
             "is_failing": parts.audit.is_failing,
         },
         "events": dict(+stats.events),
-        "engines": [_engine(parts, engine) for engine in scheduler.engines],
+        "engines": [_engine(parts, engine) for engine in core.engines],
         "history": [
             {
                 "seconds_ago": (newest - period.number) * PERIOD_SECONDS,
@@ -100,17 +105,17 @@ def status(parts: Parts) -> Report:
 
 
 def demotions(parts: Parts) -> Report:
-    oldest_first = sorted(parts.scheduler.demotions.by_id.values(), key=lambda d: d.created_at)
+    oldest_first = sorted(parts.core.demotions.by_id.values(), key=lambda d: d.created_at)
     return {"demotions": [describe_demotion(parts, demotion) for demotion in oldest_first]}
 
 
 def describe_demotion(parts: Parts, demotion: Demotion) -> Report:
-    is_tenant = demotion.kind == "tenant"
+    is_tenant, name = demotion.kind == "tenant", parts.core.names.by_block.get(demotion.subject)
     return {
         "id": demotion.id,
         "kind": demotion.kind,
         "subject": (is_tenant and parts.tenants.names().get(demotion.subject)) or demotion.subject,
-        "name": parts.scheduler.prefixes.given_name(demotion.subject),
+        "name": name.text if name else None,
         "reason": demotion.reason,
         "openings": len(demotion.marks),
         "created_at": demotion.created_at,
@@ -119,29 +124,30 @@ def describe_demotion(parts: Parts, demotion: Demotion) -> Report:
 
 
 def declared(parts: Parts) -> Report:
-    """`engines` counts those that have it, and `tokens` is its length on the first of them."""
-    declarations = parts.scheduler.declarations
-    sources = dict.fromkeys((one.name for one in declarations.from_file), "file")
-    sources |= dict.fromkeys(declarations.added, "command")
-    lengths: dict[str, list[int]] = {name: [] for name in sources}
-    for engine in parts.scheduler.engines:
-        rendered = engine.rendered.prefixes if engine.rendered else ()
-        for name, tokens in {prefix.name: prefix.tokens for prefix in rendered}.items():
-            lengths.setdefault(name, []).append(len(tokens) // BYTES_PER_TOKEN)
+    """`engines` counts those that have it, and `pinned` those that lend all its whole blocks."""
+    core = parts.core
+    sources = dict.fromkeys((one.name for one in core.declarations.from_file), "file")
+    sources |= dict.fromkeys(core.declarations.added, "command")
+    copies: dict[str, list[tuple[Engine, Declared]]] = {name: [] for name in sources}
+    for engine in core.engines:
+        for name, one in {one.name: one for one in engine.declared}.items():
+            copies.setdefault(name, []).append((engine, one))
     return {
         "declared": [
             {
                 "name": name,
                 "source": sources.get(name, "engine"),
-                "engines": len(tokens),
-                "tokens": next(iter(tokens), None),
+                "engines": len(held),
+                "pinned": sum(0 < num_blocks(d.ids) == pins.num_pinned(e, d.ids) for e, d in held),
+                "tokens": len(held[0][1].tokens) // BYTES_PER_TOKEN if held else None,
             }
-            for name, tokens in lengths.items()
+            for name, held in copies.items()
         ]
     }
 
 
 def usage(parts: Parts) -> Report:
+    """It waits for the disk."""
     names = parts.tenants.names()
     return {
         "usage": [row | {"tenant": names.get(str(row["account"]))} for row in parts.store.usage()]
@@ -149,16 +155,20 @@ def usage(parts: Parts) -> Report:
 
 
 def _engine(parts: Parts, engine: Engine) -> Report:
-    scheduler, hello = parts.scheduler, engine.hello
-    silent_seconds = scheduler.clock() - engine.heard_at
+    core, hello = parts.core, engine.hello
+    silent_seconds = core.clock() - engine.heard_at
     is_heard = silent_seconds < parts.settings.lease_seconds
+    version = engine.rendered and engine.rendered.version
     return {
         "name": hello.name,
         "model": hello.model.name,
         "block_size": hello.model.block_size,
-        "connected": is_heard and not scheduler.engines.lacks_vocabulary(engine),
-        "isolated_because": hello.isolated_because or None,
-        "has_declared": scheduler.declarations.is_current(engine),
+        "connected": is_heard
+        and (core.is_foreign(engine) or not core.engines.lacks_vocabulary(engine)),
+        "mode": pins.mode_of(core, engine),
+        "isolated_because": pins.why_not_lending(core, engine),
+        **pins.pin_totals(core, engine),
+        "has_declared": version == core.declarations.version_for(hello),
         "declared_errors": engine.rendered.errors if engine.rendered else [],
         "silent_seconds": silent_seconds,
         "load": hello.load,
@@ -170,5 +180,4 @@ REPORTS: dict[str, Callable[[Parts], Report]] = {
     "status": status,
     "demotions": demotions,
     "declared": declared,
-    "usage": usage,
 }

@@ -19,14 +19,11 @@ class TaskText:
     def __init__(self, task: Task, vocabulary: Vocabulary, settings: SchedulerSettings) -> None:
         model = task.model
         self._task = task
-        self._first_block = task.start if task.tier == 1 else 0
-        decoded = vocabulary.decode(
-            unpack_tokens(task.tokens), model.block_size, model.lookahead, not self._first_block
-        )
+        decoded = vocabulary.decode(unpack_tokens(task.tokens), model.block_size, model.lookahead)
         self.text = decoded.text[:MAX_TEXT_CHARS]
         self._settings = settings
         self._block_ends = decoded.block_ends
-        self._num_blocks = min(task.stop - self._first_block, len(decoded.block_ends))
+        self._num_blocks = min(task.stop, len(decoded.block_ends))
         """How many can be judged."""
         if not (task.is_whole and decoded.is_whole and len(self.text) == len(decoded.text)):
             # What is missing could make the last of what is there private.
@@ -70,14 +67,14 @@ class TaskText:
         return bisect_right(self._block_ends, span_start, hi=self._num_blocks, key=clear_until)
 
     def _blocks_before(self, finding: Finding | None) -> int:
-        return self._first_block + (self._num_clear(finding.start) if finding else self._num_blocks)
+        return self._num_clear(finding.start) if finding else self._num_blocks
 
     def _stop(self, finding: Finding | None, *, is_final: bool = True) -> Stop | None:
         if finding is None:
             return None
         last = bisect_left(self._block_ends, finding.end + REACH_CHARS)
         is_decided = is_final and last < len(self._block_ends)
-        decided_by = self._first_block + last + 1 if is_decided else None
+        decided_by = last + 1 if is_decided else None
         return Stop(self._blocks_before(finding), finding.tier, finding.reason, decided_by)
 
     def _unreadable(self) -> Stop | None:

@@ -19,7 +19,7 @@ from detector import metrics
 from safekv.cli import COMMANDS
 from safekv.gateway.metrics import Metrics
 from safekv.settings import Settings
-from scheduler.stats import Stats
+from scheduler.views.stats import Stats
 from serving_hooks.settings import HookSettings
 
 INTRODUCTION = """\
@@ -127,7 +127,7 @@ def usage(action: argparse.Action) -> str:
 
 def all_metrics() -> Iterator[tuple[str, ...]]:
     """Only names and help texts are read, so the values may come from anything."""
-    detector = metrics.registry(Stats(lambda: 0), MagicMock())
+    detector = metrics.registry(Stats(MagicMock(clock=lambda: 0)), MagicMock())
     gateway = Metrics(*(MagicMock() for _ in inspect.signature(Metrics).parameters))
     for family in (*detector.collect(), *gateway.registry.collect()):
         if family.name.startswith("safekv_"):

@@ -12,6 +12,10 @@ from safekv.errors import UserError
 _TIMEOUT = aiohttp.ClientTimeout(total=120, connect=10)
 
 
+class NoDetectorError(UserError):
+    """No detector could be found, or none answered."""
+
+
 @dataclass(frozen=True)
 class AdminClient:
     url: str
@@ -41,7 +45,8 @@ class AdminClient:
             ) as reply:
                 answer = await reply.json()
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-            raise UserError(f"no detector answers at {self.url}: {type(error).__name__}") from None
+            cause = type(error).__name__
+            raise NoDetectorError(f"no detector answers at {self.url}: {cause}") from None
         if reply.status != 200:
             raise UserError(answer.get("error", f"status {reply.status}"))
         return answer

@@ -1,53 +1,50 @@
-"""The declared prefixes: the operator's list goes to each engine, and comes back as tokens."""
+"""The declared prefixes. The operator's list goes to each engine, and comes back as tokens."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
 from hashlib import sha256
 
 import msgspec
 
-from scheduler.demotions import Demotions
-from scheduler.engines import Engine, Engines
 from scheduler.store import Store
+from scheduler.tree import PrefixTree
 from serving_hooks import wire
-from serving_hooks.blocks import Digest, Model
+from serving_hooks.blocks import Model
 from serving_hooks.templates import Template
 
 _TABLE = "declared"
+_CAPTURE = re.compile(r"(?P<client>[^@\s]+)@(?P<version>\d\S*)(?P<rest>.*)")
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, slots=True, repr=False)
 class Declared:
-    """One prefix, as one model sees it."""
+    """One declared prefix, as one model sees it."""
 
     name: str
     model: Model
-    tokens: bytes = field(repr=False)
-    first_seen_at: float
-    last_seen_at: float
-    borrowers: set[str] = field(default_factory=set)
-    num_lent_blocks: int = 0
+    tokens: bytes
+    ids: bytes
+    id: bytes
+    """Derived from its name and model, so it stays when the text or the date changes."""
 
 
 class Declarations:
-    def __init__(self, engines: Engines, demotions: Demotions, store: Store) -> None:
-        self._engines = engines
-        self._demotions = demotions
+    def __init__(self, store: Store, tree: PrefixTree) -> None:
         self._store = store
-        self.added = {
-            name: msgspec.json.decode(row, type=Template)
-            for name, row in store.load(_TABLE).items()
-        }
+        self._tree = tree
+        rows = store.load(_TABLE).items()
+        self.added = {name: msgspec.json.decode(row, type=Template) for name, row in rows}
         """By `safekv declare`."""
         self.from_file: Sequence[Template] = ()
-        self.by_digest: dict[Digest, Declared] = {}
-        self._prefixes: dict[tuple[Model, bytes], Declared] = {}
         self._changed()
 
-    def __iter__(self) -> Iterator[Declared]:
-        return iter(self._prefixes.values())
+    @property
+    def names(self) -> list[str]:
+        return [template.name for template in self.templates]
 
     def add(self, template: Template) -> None:
+        """It replaces any that `add` gave the same name."""
         self.added[template.name] = template
         self._store.save(_TABLE, {template.name: msgspec.json.encode(template)})
         self._changed()
@@ -61,60 +58,40 @@ class Declarations:
         self.from_file = templates
         self._changed()
 
-    def is_current(self, engine: Engine) -> bool:
-        return engine.rendered is not None and engine.rendered.version == self._version(engine)
+    def version_for(self, hello: wire.Hello) -> str:
+        """Changes with the list, with the engine's own file and with its date."""
+        return f"{self._version} {hello.declared_stamp}"[:128]
 
-    def ask(self, engine: Engine) -> None:
-        """Have it render the list, if it has not."""
-        if not self.is_current(engine):
-            version = self._version(engine)
-            self._engines.order(engine, wire.Render, version=version, templates=self._templates)
-
-    def accept(self, engine: Engine, rendered: wire.Rendered, now: float) -> None:
-        if rendered.version == self._version(engine):
-            engine.rendered = rendered
-            self.send(engine)
-            self.collect(now)
-
-    def send(self, engine: Engine) -> None:
-        """Tell it which to lend. A demotion wins over a declaration."""
-        if engine.rendered:
-            model, prefixes = engine.hello.model, engine.rendered.prefixes
-            lent = [self.less_demoted(model, prefix.tokens) for prefix in prefixes]
-            self._engines.order(engine, wire.Declare, prefixes=lent)
-
-    def less_demoted(self, model: Model, tokens: bytes) -> bytes:
-        found = self._demotions.find(model, tokens)
-        return tokens[: model.num_bytes(found[0])] if found else tokens
-
-    def lent_digests(self) -> set[Digest]:
-        lent = ((one.model, self.less_demoted(one.model, one.tokens)) for one in self)
-        return {digest for model, tokens in lent for digest in model.digests("", tokens)}
-
-    def collect(self, now: float) -> None:
-        """After engines have answered, or have gone."""
-        names = {
-            (engine.hello.model, prefix.tokens): prefix.name
-            for engine in self._engines
-            for prefix in (engine.rendered.prefixes if engine.rendered else ())
-        }
-        if names == {key: declared.name for key, declared in self._prefixes.items()}:
-            return
-        self._prefixes = {
-            key: self._prefixes.get(key) or Declared(name, *key, now, now)
-            for key, name in names.items()
-        }
-        self.by_digest = {}
-        # Of two that begin alike, the shorter gets the credit for what they have in common.
-        for key, declared in sorted(self._prefixes.items(), key=lambda item: -len(item[0][1])):
-            declared.name = names[key]
-            self.by_digest |= dict.fromkeys(declared.model.digests("", declared.tokens), declared)
-
-    def _version(self, engine: Engine) -> str:
-        return f"{self._list_version} {engine.hello.declared_stamp}"[:128]
+    def from_engine(self, model: Model, rendered: wire.Rendered) -> list[Declared]:
+        """An engine's rendered prefixes, in the order of their claims on its reserve."""
+        tree, ranks = self._tree, rank_names([prefix.name for prefix in rendered.prefixes])
+        return [
+            Declared(
+                one.name,
+                model,
+                one.tokens,
+                tree.ids_of(model, one.tokens),
+                tree.id_of(msgspec.msgpack.encode((model.name, one.name))),
+            )
+            for one in sorted(rendered.prefixes, key=lambda prefix: ranks[prefix.name])
+        ]
 
     def _changed(self) -> None:
-        self._templates = [*self.from_file, *self.added.values()]
-        self._list_version = sha256(msgspec.json.encode(self._templates)).hexdigest()[:16]
-        for engine in self._engines:
-            self.ask(engine)
+        self.templates = [*self.from_file, *self.added.values()]
+        self._version = sha256(msgspec.json.encode(self.templates)).hexdigest()[:16]
+
+
+def rank_names(names: Sequence[str]) -> dict[str, tuple[int, str]]:
+    """Those declared by hand come first, then each client's newest capture, then older ones.
+
+    A capture is named `CLIENT@VERSION`, and perhaps more. The name breaks ties, so that a restart
+    does not change the order.
+    """
+    ranks, releases = {name: (0, name) for name in names}, dict[str, list[re.Match[str]]]()
+    for capture in filter(None, map(_CAPTURE.fullmatch, ranks)):
+        releases.setdefault(capture["client"] + capture["rest"], []).append(capture)
+    for captures in releases.values():
+        captures.sort(key=lambda one: list(map(int, re.findall(r"\d+", one["version"]))))
+        for age, capture in enumerate(reversed(captures), 1):
+            ranks[capture.string] = age, capture.string
+    return ranks

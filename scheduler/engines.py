@@ -4,43 +4,88 @@ import secrets
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import accumulate, islice
 from typing import Any
 
-from scheduler.votes import Offer, Withdrawal
+from scheduler.declarations import Declared
+from scheduler.listing import Listed
 from serving_hooks import wire
 from serving_hooks.blocks import Model
 from serving_hooks.vocabulary import Vocabulary
 
 MAX_ENGINES = 4096
 SILENT_SECONDS = 120
-_GRANTS_PER_ORDER = 256
-_DIGESTS_PER_ORDER = 100_000
+_MAX_UNLISTED = 64
+_MAX_NEW_BYTES_PER_ORDER = wire.MAX_FRAME_BYTES // 2
 
 
-@dataclass
+@dataclass(eq=False)
 class Engine:
+    """One engine in one epoch."""
+
     peer: bytes
     """The socket's name for its connection."""
     hello: wire.Hello
     heard_at: float
-    leased_from: float = 0.0
-    """The time, on its clock, of the last hello for which its lease was extended."""
     stream: str = field(default_factory=lambda: secrets.token_hex(8))
     sequence: int = 0
     num_reuse_reports: int = 0
     """Since its last hello."""
     rendered: wire.Rendered | None = None
-    """Its declared prefixes."""
+    declared: list[Declared] = field(default_factory=list)
+    listed: dict[bytes, Listed] = field(default_factory=dict)
+    """The shared prefixes that it was last sent, by id."""
+    unlisted: dict[bytes, Listed] = field(default_factory=dict)
+    """The latest to have left that list. Their loans may still be reported."""
+    listing: wire.Listing | None = None
+    """The last one that it was sent, less the tokens."""
 
     @property
-    def boot(self) -> str:
-        return self.hello.boot
+    def model(self) -> Model:
+        return self.hello.model
+
+    @property
+    def has_planned(self) -> bool:
+        """Whether the pins in its last hello follow the last listing that it was sent."""
+        return self.listing is not None and self.hello.planned == self.listing.serial
 
     def has_lost_loans(self, hello: wire.Hello) -> bool:
         """Whether it made loans, before this next hello, of which no count arrived."""
         growth = Counter(hello.counters) - Counter(self.hello.counters)
         return growth["dropped_loans"] > 0 or growth["reuse_reports"] > self.num_reuse_reports
+
+    def order(self, kind: type[wire.Order], **fields: Any) -> wire.Order:
+        self.sequence += 1
+        return kind(self.hello.boot, self.hello.epoch, self.stream, self.sequence - 1, **fields)
+
+    def share(self, prefixes: Iterable[Listed], revision: str) -> Iterator[wire.Order]:
+        """The order that gives it this list, if it has another. New text may take several."""
+        wanted: dict[bytes, Listed] = {}
+        for one in prefixes:
+            wanted.setdefault(one.id, one)
+        listed = list(islice(wanted.values(), wire.MAX_SHARED_PREFIXES))
+        shared = [wire.Shared(one.id, one.declared is not None) for one in listed]
+        while not self.listing or (self.listing.shared, self.listing.revision) != (
+            shared,
+            revision,
+        ):
+            new = [one for one in listed if one.id not in self.listed]
+            sizes = accumulate(len(one.tokens) for one in new)
+            tokens = {
+                one.id: one.tokens
+                for one, size in zip(new, sizes, strict=True)
+                if size <= _MAX_NEW_BYTES_PER_ORDER
+            }
+            sent = [one for one in shared if one.id in self.listed or one.id in tokens]
+            self.listing = wire.Listing(sent, secrets.randbits(62), revision)
+            gone = [*self.unlisted.items(), *(i for i in self.listed.items() if i[0] not in wanted)]
+            self.unlisted = dict(gone[-_MAX_UNLISTED:])
+            self.listed = {one.id: wanted[one.id] for one in sent}
+            with_text = [wire.Shared(s.id, s.is_declared, tokens.get(s.id, b"")) for s in sent]
+            yield self.order(
+                wire.Share, listing=wire.Listing(with_text, self.listing.serial, revision)
+            )
+        self.listed = {one.id: one for one in listed}
 
 
 class Engines:
@@ -48,14 +93,14 @@ class Engines:
         self.by_boot: dict[str, Engine] = {}
         self.vocabularies: dict[bytes, Vocabulary] = {}
         self._clock = clock
-        self._outbox: list[tuple[bytes, wire.Order]] = []
 
     def __iter__(self) -> Iterator[Engine]:
         return iter(self.by_boot.values())
 
-    def of_model(self, model: Model) -> list[Engine]:
-        """Those that can lend its promoted blocks."""
-        return [one for one in self if one.hello.model == model and not one.hello.isolated_because]
+    @property
+    def declared(self) -> list[Declared]:
+        """The declared prefixes of all engines, each once."""
+        return list(dict.fromkeys(one for engine in self for one in engine.declared))
 
     def greet(self, peer: bytes, hello: wire.Hello) -> Engine | None:
         """None if the hello is out of date, or there is no room for another engine."""
@@ -72,67 +117,20 @@ class Engines:
         return self.by_boot[hello.boot]
 
     def lacks_vocabulary(self, engine: Engine) -> bool:
-        hello = engine.hello
-        return not hello.isolated_because and hello.model.vocabulary not in self.vocabularies
+        return (
+            not engine.hello.isolated_because and engine.model.vocabulary not in self.vocabularies
+        )
 
     def learn(self, engine: Engine, vocabulary: Vocabulary) -> bool:
-        """Refused unless it is the vocabulary that the engine's digests are chained from."""
-        if is_true := vocabulary.fingerprint == engine.hello.model.vocabulary:
+        """Take a vocabulary if it is the one that the engine's model names, and say whether."""
+        if is_true := vocabulary.fingerprint == engine.model.vocabulary:
             self.vocabularies.setdefault(vocabulary.fingerprint, vocabulary)
         return is_true
 
-    def drop_silent(self, in_use: Iterable[Model]) -> list[str]:
-        """`in_use` are the models of held prompts, whose vocabularies are still needed."""
+    def drop_silent(self, in_use: Iterable[Model]) -> None:
+        """Forget silent engines, and the vocabularies that no engine or model `in_use` needs."""
         cutoff = self._clock() - SILENT_SECONDS
-        gone = [engine.boot for engine in self if engine.heard_at < cutoff]
-        for boot in gone:
-            del self.by_boot[boot]
-        needed = {model.vocabulary for model in (*in_use, *(one.hello.model for one in self))}
+        self.by_boot = {boot: one for boot, one in self.by_boot.items() if one.heard_at >= cutoff}
+        needed = {model.vocabulary for model in (*in_use, *(one.model for one in self))}
         for fingerprint in self.vocabularies.keys() - needed:
             del self.vocabularies[fingerprint]
-        return gone
-
-    def order(self, engine: Engine, kind: type[wire.Order], **fields: Any) -> None:
-        order = kind(engine.boot, engine.hello.epoch, engine.stream, engine.sequence, **fields)
-        engine.sequence += 1
-        self._outbox.append((engine.peer, order))
-
-    def announce(self, changes: Iterable[Offer | Withdrawal]) -> None:
-        """Changes of one kind in a row travel as one order, which the engine applies whole."""
-        by_engine: dict[str, list[Offer | Withdrawal]] = {}
-        for change in changes:
-            boots = change.engines if isinstance(change, Offer) else None
-            for boot in boots or [engine.boot for engine in self.of_model(change.model)]:
-                by_engine.setdefault(boot, []).append(change)
-        for boot, queued in by_engine.items():
-            if engine := self.by_boot.get(boot):
-                for (_, is_lapse), alike in groupby(queued, key=lambda c: (type(c), _is_lapse(c))):
-                    self._announce_alike(engine, list(alike), is_lapse)
-
-    def take_orders(self) -> list[tuple[bytes, wire.Order]]:
-        orders, self._outbox = self._outbox, []
-        return orders
-
-    def _announce_alike(
-        self, engine: Engine, changes: list[Offer | Withdrawal], is_lapse: bool
-    ) -> None:
-        grants = [g for c in changes if isinstance(c, Offer) for g in _grants(c, engine.boot)]
-        for part in _parts(len(grants), _GRANTS_PER_ORDER):
-            self.order(engine, wire.Promote, grants=grants[part])
-        digests = [digest for c in changes if isinstance(c, Withdrawal) for digest in c.digests]
-        for part in _parts(len(digests), _DIGESTS_PER_ORDER):
-            self.order(engine, wire.Demote, digests=digests[part], is_lapse=is_lapse)
-
-
-def _is_lapse(change: Offer | Withdrawal) -> bool:
-    return isinstance(change, Withdrawal) and change.reason == "expired"
-
-
-def _grants(offer: Offer, boot: str) -> Iterator[wire.Grant]:
-    for part in _parts(len(offer.digests), wire.MAX_BLOCKS_PER_GRANT):
-        copies = [wire.Copy(copy.creator, copy.keys[part]) for copy in offer.copies.get(boot, ())]
-        yield wire.Grant(list(offer.digests[part]), copies, offer.barred)
-
-
-def _parts(length: int, size: int) -> Iterator[slice]:
-    return (slice(start, start + size) for start in range(0, length, size))

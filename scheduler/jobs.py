@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from serving_hooks.blocks import Model
+from serving_hooks.blocks import BYTES_PER_TOKEN, Model
 from tiers.base import Finding, Spans
+from tiers.classifier.windows import REACH_CHARS
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,9 +16,9 @@ class Stop:
     reason: str
     """A rule's id or a label. It never quotes the text."""
     decided_by: int | None = None
-    """It holds for any prompt that has so many leading blocks in common with this one."""
+    """The stop holds for any prompt that has so many leading blocks in common with this one."""
     low: float = 1.0
-    rules: str = ""
+    """Tier 2's threshold when it was found."""
     found_at: float = 0.0
 
 
@@ -28,16 +29,22 @@ class Task:
     tokens: bytes = field(repr=False)
     is_whole: bool
     rules: str
-    start: int = 0
-    """Tier 1's `tokens` begin at this block. For the others, the blocks before it are cleared."""
-    stop: int = 0
+    stop: int
     """The blocks before this one are to be judged."""
+    start: int = 0
+    """The blocks before this one are cleared already, and Tier 2 skips them."""
     low: float = 1.0
     allowed: Spans = ()
     """What Tier 2 passes over. Tier 1 stops at any that its rules no longer allow."""
     doubts: tuple[Finding, ...] = ()
     account: str = ""
-    is_second_look: bool = False
+
+    @property
+    def num_tokens(self) -> int:
+        """What it costs its worker, roughly."""
+        if self.tier == 1:
+            return len(self.tokens) // BYTES_PER_TOKEN + 1
+        return (self.stop - self.start) * self.model.block_size + REACH_CHARS // 4
 
 
 @dataclass(frozen=True, slots=True)

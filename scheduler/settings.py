@@ -1,11 +1,11 @@
 """The settings of the scheduler's decisions."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import BeforeValidator, ByteSize, Field
+from pydantic import BeforeValidator, ByteSize, Field, model_validator
 
 from configs.section import Section
-from scheduler.tipping_point import Payoffs
+from scheduler.payoffs import Payoffs
 from serving_hooks.wire import Mode
 from tiers.settings import TierSettings
 
@@ -45,18 +45,11 @@ class SafeguardSettings(Section):
     """How long the safeguard's demotions and suspensions last."""
 
 
-class SeedSettings(Section):
-    tokens_per_minute: Annotated[int, Field(ge=0)] = 100_000
-    """The most that each engine is asked to compute for seeds. With 0, none is seeded."""
-    interval_seconds: Seconds = 300
-    """How often a seed is run again, in case it was evicted. That costs little if it was not."""
-
-
 class SchedulerSettings(TierSettings):
     mode: ModeName = Mode.LIVE
     """`live`, `shadow` or `off`."""
     min_tenants: Annotated[int, Field(ge=1, le=64)] = 3
-    """How many other accounts must have sent a prefix, and had it cleared, before one borrows."""
+    """How many accounts must have sent a prefix, and had it cleared, before it is promoted."""
     lease_seconds: Annotated[float, Field(gt=0, le=3600)] = 10
     """How long an engine goes on lending without word from the detector."""
     guard_chars: Annotated[int, Field(ge=0, le=4096)] = 32
@@ -64,9 +57,11 @@ class SchedulerSettings(TierSettings):
     guard_sentence_chars: Annotated[int, Field(ge=0, le=4096)] = 320
     """A longer sentence counts as several. With 0, the guard is counted from the span itself."""
     hold_seconds: Annotated[float, Field(gt=0, le=86400)] = 900
-    """How long a prompt is kept in memory after its last turn. Its votes last as long."""
-    max_held_bytes: Annotated[ByteSize, Field(ge=2**20)] = ByteSize(256 * 2**20)
-    """The memory for held prompts, such as `256MiB`."""
+    """How long a voter's prompt is kept in memory after its last turn."""
+    vote_seconds: Seconds = 86400
+    """How long a vote lasts after its last use. It is a keyed hash, and outlasts restarts."""
+    max_held_bytes: Annotated[ByteSize, Field, model_validator(ge=2**20)] = ByteSize(256 * 2**20)
+    """The memory for held prompts, such as `256MiB`, and as much for votes."""
     second_looks_per_minute: Annotated[float, Field(ge=0, le=1e6)] = 0
     """The audit budget: how many promoted prompts are judged again at the strictest threshold."""
     isolate_past_tipping_point: bool = False
@@ -74,7 +69,14 @@ class SchedulerSettings(TierSettings):
     payoffs: Payoffs = Payoffs()
     threshold: ThresholdSettings = ThresholdSettings()
     safeguard: SafeguardSettings = SafeguardSettings()
-    seeds: SeedSettings = SeedSettings()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_seeds(cls, given: Any) -> Any:
+        """Version 1 of the settings file may hold `seeds`, which no longer sets anything."""
+        if isinstance(given, dict):
+            return {key: value for key, value in given.items() if key != "seeds"}
+        return given
 
     @property
     def strictest_low(self) -> float:

@@ -1,212 +1,156 @@
 """Votes, and the promotions and withdrawals that follow from them.
 
-A node is *wanted* while `min_tenants` accounts hold it, and *promoted* while as many vote for it.
-Votes count only on wanted nodes, and are dropped when a node stops being wanted. Without that, a
-victim's prompt would leave a trace even after Tier 2 had found it private: it would have got a
-prober's guess judged early.
+A vote says that one account sent these leading blocks, and that the tiers cleared them in its own
+prompt. It holds ids and no text, so it can be stored and can outlast the prompt. A node is promoted
+when a vote brings it to `min_tenants` accounts: that vote's prompt supplies the text.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import takewhile
+from collections.abc import Callable, Iterator
 
-from scheduler.prefix_tree import ClearedCopy, Node, PrefixTree
+import msgspec
+from msgspec.structs import replace
+
+from scheduler.bounded import Bounded
+from scheduler.events import Event, Promoted, Withdrawn
 from scheduler.request import Request
-from scheduler.selection import Selection, adds_copy
-from serving_hooks.blocks import Digest, Model
+from scheduler.settings import SchedulerSettings
+from scheduler.store import Store
+from scheduler.tree import ID_BYTES, Node, PrefixTree, add_count, head, num_blocks
+from serving_hooks.blocks import Model
 
-MAX_COPIES = 4
-
-
-@dataclass(frozen=True, slots=True)
-class Promotion:
-    digests: Sequence[Digest]
-    voters: Sequence[str]
-    waited_seconds: float | None
-    """Since the last of the voters' prompts could be judged. None if it was restored."""
+_TABLE, _JUDGED_BY = "votes", "votes judged by"
+_BYTES_PER_VOTE = 1500
 
 
-@dataclass(frozen=True, slots=True)
-class Offer:
-    """What engines may lend of a node. It replaces any earlier offer."""
-
+class Vote(msgspec.Struct, frozen=True):
+    account: str
     model: Model
-    digests: Sequence[Digest]
-    copies: Mapping[str, Sequence[ClearedCopy]]
-    barred: frozenset[str]
-    engines: Sequence[str] | None
-    """Which to tell. None for all of that model."""
+    ids: bytes
+    used_at: float
+    first_used_at: float
+    num_uses: int = 1
 
-    @classmethod
-    def of(cls, node: Node, engines: Sequence[str] | None) -> "Offer":
-        return cls(node.model, node.digests, dict(node.copies), node.barred, engines)
-
-
-@dataclass(frozen=True, slots=True)
-class Withdrawal:
-    model: Model
-    digests: Sequence[Digest]
-    reason: str
-    is_first: bool
-    """False if the node before it went at the same time."""
-
-
-Change = Promotion | Offer | Withdrawal
+    @property
+    def key(self) -> str:
+        return _key(self.account, self.ids)
 
 
 class Votes:
     def __init__(
-        self, tree: PrefixTree, selection: Selection, min_tenants: int, clock: Callable[[], float]
+        self, settings: SchedulerSettings, tree: PrefixTree, store: Store, events: list[Event]
     ) -> None:
+        self.standing: Bounded[str, Vote] = Bounded(settings.max_held_bytes, settings.vote_seconds)
+        self.num_changes = 0
+        """Goes up with each promotion and withdrawal."""
+        self._quorum = settings.min_tenants
         self._tree = tree
-        self._selection = selection
-        self._min_tenants = min_tenants
-        self._clock = clock
-        self._changes: list[Change] = []
-        self._last_serial = 0
+        self._store = store
+        self._events = events
 
-    def take_changes(self) -> list[Change]:
-        changes, self._changes = self._changes, []
-        return changes
+    def __iter__(self) -> Iterator[Vote]:
+        return iter(self.standing)
 
-    def note_arrival(self, request: Request) -> None:
-        """For a new request, and for each new turn of one."""
-        self._last_serial = request.serial
-        for node in takewhile(lambda node: node.is_wanted, request.tip.path()):
-            for requests in (node.holders, node.votes):
-                if requests.has(request):
-                    requests.add(request)
-            # An engine that computed a promoted node may have lost the grant.
-            if node.is_promoted and node.stop > request.num_cached_blocks:
-                self._changes.append(Offer.of(node, [request.engine]))
+    def restore(self, fingerprint: str) -> None:
+        """Load the stored votes. They are void unless the same rules and weights cleared them."""
+        rows = self._store.load(_TABLE)
+        if self._store.load(_JUDGED_BY).get("fingerprint") != fingerprint.encode():
+            self._store.delete(_TABLE, rows)
+            rows = {}
+        votes = [msgspec.msgpack.decode(row, type=Vote) for row in rows.values()]
+        for vote in sorted(votes, key=lambda vote: vote.used_at):
+            self._add(vote)
+        self.note_judged_by(fingerprint)
 
-    def hold(self, request: Request, reason: str) -> None:
-        """Make it a holder of its open blocks and of no others. `reason` is for a withdrawal."""
-        old_tip = request.held_tip
-        self._tree.split(request.tip, request.borrowed_until)
-        request.held_tip = self._tree.split(request.tip, request.num_open_blocks)
-        if request.held_tip.stop < old_tip.stop:
-            self._drop(request, old_tip, reason, keep_copies=False)
-        else:
-            for node in request.held_tip.path():
-                if node.start >= old_tip.stop:
-                    node.holders.add(request)
-                    self._review(node)
-            self._selection.consider(request)
-        self._tree.merge(old_tip)
+    def note_judged_by(self, fingerprint: str) -> None:
+        self._store.save(_JUDGED_BY, {"fingerprint": fingerprint.encode()})
 
-    def clear(self, request: Request, num_blocks: int) -> None:
-        """The tiers found nothing private in these leading blocks of this prompt."""
-        for node in self._tree.split(request.held_tip, num_blocks).path():
-            if not node.is_wanted:
-                return
-            is_new = not node.votes.has(request)
-            has_own_copy = node.start >= request.borrowed_until
-            has_new_copy = has_own_copy and (is_new or adds_copy(request, node))
-            node.votes.add(request)
-            if has_new_copy:
-                self._add_copy(node, request)
-            self._review(node, engines=[request.engine] if has_new_copy else [])
+    def cast(self, request: Request, now: float) -> None:
+        """Vote for a request's cleared blocks. It replaces the account's votes for their heads."""
+        model, ids = request.model, head(request.ids, request.num_cleared)
+        ends = (_key(request.account, head(ids, stop)) for _, stop in self._tree.match(model, ids))
+        earlier = list(filter(None, map(self.standing.get, ends)))
+        first_used_at = min((vote.first_used_at for vote in earlier), default=now)
+        num_uses = 1 + sum(vote.num_uses for vote in earlier)
+        self._replace(earlier, Vote(request.account, model, ids, now, first_used_at, num_uses))
+        self._promote(request)
+        self.mark_checked(request)
 
-    def release(self, request: Request) -> None:
-        """Its votes go with it. Its copies last as long as their promotion."""
-        old_tip, path = request.held_tip, request.tip.path()
-        request.held_tip = self._tree.split(old_tip, 0)
+    def add(self, vote: Vote) -> None:
+        """A vote that no prompt backs, so it promotes nothing by itself."""
+        if not self.standing.get(vote.key):
+            self._replace([], vote)
+
+    def mark_checked(self, request: Request) -> None:
+        """Note that the present rules have cleared these blocks."""
+        for node in (path := self._cleared_path(request)):
+            node.is_checked, node.allowed = True, request.allowed
+        self._tree.tidy(request.model, path)
+
+    def cut(self, account: str, ids: bytes, limit: int, reason: str) -> None:
+        """Shorten the account's vote for these blocks, if it still stands, to `limit` blocks."""
+        if (vote := self.standing.get(_key(account, ids))) and limit < num_blocks(ids):
+            if limit:
+                self.add(replace(vote, ids=head(ids, limit)))
+            self._remove(vote, reason)
+
+    def cut_all(self, limit_of: Callable[[Vote], int], reason: str) -> None:
+        """Shorten every vote to its limit. All limits are taken before the first cut."""
+        for vote, limit in [(vote, limit_of(vote)) for vote in self]:
+            self.cut(vote.account, vote.ids, limit, reason)
+
+    def expire(self, now: float) -> None:
+        while (key := self.standing.overdue(now)) and (vote := self.standing.get(key)):
+            self._remove(vote, "expired")
+
+    def _cleared_path(self, request: Request) -> list[Node]:
+        return self._tree.insert(request.model, head(request.ids, request.num_cleared))
+
+    def _promote(self, request: Request) -> None:
+        """Give their text to those of a request's cleared blocks that now have a quorum."""
+        model, path = request.model, self._cleared_path(request)
+        new = [node for node in path if len(node.voters) >= self._quorum and not node.is_promoted]
+        for node in new:
+            node.tokens = request.tokens[model.num_bytes(node.start) : model.num_bytes(node.stop)]
+        if new:
+            ids, voters = head(request.ids, new[-1].stop), list(new[-1].voters)
+            self._events.append(Promoted(model, ids, new[0].start, voters, request))
+            self.num_changes += 1
+
+    def _replace(self, earlier: list[Vote], vote: Vote) -> None:
+        """The new vote is counted before the old ones go, so that no quorum is lost in between."""
+        for old in earlier:
+            self.standing.pop(old.key)
+        self._add(vote)
+        for old in earlier:
+            self._count(old, -1, "expired")
+        self._store.delete(_TABLE, [old.key for old in earlier])
+        self._store.save(_TABLE, {vote.key: msgspec.msgpack.encode(vote)})
+
+    def _add(self, vote: Vote) -> None:
+        self.standing.add(
+            vote.key, vote, vote.account, len(vote.ids) + _BYTES_PER_VOTE, vote.used_at
+        )
+        self._count(vote, 1, "")
+
+    def _remove(self, vote: Vote, reason: str) -> None:
+        self._count(self.standing.pop(vote.key), -1, reason)
+        self._store.delete(_TABLE, [vote.key])
+
+    def _count(self, vote: Vote, change: int, reason: str) -> None:
+        path, lost = self._tree.insert(vote.model, vote.ids), list[Node]()
         for node in path:
-            node.senders.discard(request)
-        self._drop(request, old_tip, "expired", keep_copies=True)
-        self.drop_restored((node for node in path if not node.senders), "expired")
-        self._tree.prune(request.tip)
-
-    def restore(self, node: Node, voters: frozenset[str]) -> None:
-        node.restored_voters = voters
-        self._review(node)
-
-    def drop_restored(self, nodes: Iterable[Node], reason: str) -> None:
-        """From these nodes, and all after them."""
-        stack = list(nodes)[::-1]
-        while stack:
-            if (node := stack.pop()).restored_voters:
-                node.restored_voters = frozenset()
-                self._review(node, reason)
-                stack.extend(node.children.values())
-
-    def drop_unbacked(self) -> None:
-        """For a change of rules: a vote or copy whose prompt is gone cannot be checked again."""
-        self.drop_restored(self._tree.wanted_nodes(), "rules")
-        for node in self._tree.promoted_nodes():
-            self._review(node, engines=_keep_copies(node, lambda copy: copy.source is not None))
-
-    def forget_engine(self, engine: str) -> None:
-        for node in self._tree.wanted_nodes():
-            node.copies.pop(engine, None)
-            node.seeded_at.pop(engine, None)
-
-    def _drop(self, request: Request, old_tip: Node, reason: str, *, keep_copies: bool) -> None:
-        dropped = [node for node in old_tip.path() if node.start >= request.held_tip.stop]
-        for node in dropped:
-            for requests in (node.holders, node.selected, node.votes):
-                requests.discard(request)
-            if not keep_copies:
-                self._review(node, reason, _keep_copies(node, lambda c: c.source is not request))
-                continue
-            if copies := node.copies.get(request.engine):
-                node.copies[request.engine] = tuple(
-                    replace(copy, source=None) if copy.source is request else copy
-                    for copy in copies
-                )
-            self._review(node, reason)
-        self._selection.fill(dropped)
-
-    def _add_copy(self, node: Node, request: Request) -> None:
-        new = ClearedCopy(request.account, request.keys_of(node), self._last_serial, request)
-        others = (copy for copy in node.copies.get(request.engine, ()) if copy.keys != new.keys)
-        node.copies[request.engine] = (new, *others)[:MAX_COPIES]
-
-    def _review(self, node: Node, reason: str = "expired", engines: Sequence[str] = ()) -> None:
-        """Bring a node's state in line with its votes, after its parent's. Tell `engines`."""
-        quorum, restored = self._min_tenants, node.restored_voters
-        node.is_wanted = len(node.holders) >= quorum or bool(restored)
-        if not node.is_wanted:
-            node.votes.clear()
-        # A prompt that has not been read may hold a secret here, so it alone restores nothing.
-        if len(node.votes) < (1 if restored else quorum):
-            if node.is_promoted:
-                self._withdraw(node, reason)
-            _keep_copies(node, lambda copy: copy.source is not None and node.votes.has(copy.source))
-            return
-
-        voters = restored.union(node.votes) if len(node.votes) <= quorum else frozenset()
-        barred = voters if len(voters) == quorum else frozenset()
-        if not node.is_promoted or barred != node.barred:
-            node.barred = barred
-            if not node.is_promoted:
-                self._promote(node)
-            self._changes.append(Offer.of(node, None))
-        elif engines:
-            self._changes.append(Offer.of(node, engines))
-
-    def _promote(self, node: Node) -> None:
-        node.digests = list(node.hash_blocks())
-        self._tree.promoted.update(dict.fromkeys(node.digests, node))
-        times = [request.eligible_at for requests in node.votes.values() for request in requests]
-        waited = None if node.restored_voters else self._clock() - max(times)
-        voters = sorted(node.restored_voters) or list(node.votes)
-        self._changes.append(Promotion(node.digests, voters, waited))
-
-    def _withdraw(self, node: Node, reason: str) -> None:
-        for digest in node.digests:
-            del self._tree.promoted[digest]
-        is_first = not node.start or bool(node.parent and node.parent.is_promoted)
-        self._changes.append(Withdrawal(node.model, node.digests, reason, is_first))
-        node.digests = []
-        node.seeded_at.clear()
-        self.drop_restored(node.children.values(), reason)
+            add_count(node.voters, vote.account, change)
+            node.voted_at = max(node.voted_at, vote.used_at)
+            if node.is_promoted and len(node.voters) < self._quorum:
+                node.tokens = b""
+                lost.append(node)
+        if lost:
+            ids = head(vote.ids, lost[-1].stop)
+            self._events.append(Withdrawn(vote.model, ids, lost[0].start, reason))
+            self.num_changes += 1
+        self._tree.tidy(vote.model, path)
 
 
-def _keep_copies(node: Node, keep: Callable[[ClearedCopy], bool]) -> list[str]:
-    """Returns the engines that lost one."""
-    changed = [engine for engine, copies in node.copies.items() if not all(map(keep, copies))]
-    for engine in changed:
-        node.copies[engine] = tuple(filter(keep, node.copies[engine]))
-    return changed
+def _key(account: str, ids: bytes) -> str:
+    """A vote's name in the store. The id of its last block stands for all before it."""
+    return f"{account} {ids[-ID_BYTES:].hex()}"

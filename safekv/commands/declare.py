@@ -50,9 +50,10 @@ def run(arguments: argparse.Namespace) -> int:
         print(json.dumps(answer, indent=2))
     elif answer["declared"]:
         rows = (
-            (p["name"], p["source"], p["tokens"] or "", p["engines"]) for p in answer["declared"]
+            (p["name"], p["source"], p["tokens"] or "", f"{p['pinned']} of {p['engines']}")
+            for p in answer["declared"]
         )
-        print_table(("Declared prefix", "From", "Tokens", "Engines"), rows)
+        print_table(("Declared prefix", "From", "Tokens", "Engines with it pinned"), rows)
     else:
         print("No prefix is declared.")
     return 0
@@ -96,7 +97,8 @@ async def _flags(settings: TierSettings, template: Template) -> list[str]:
 
 def _wait_for_engines(arguments: argparse.Namespace) -> None:
     def have_it(status: Any) -> bool:
-        return all(engine["has_declared"] for engine in status["engines"] if engine["connected"])
+        connected = (engine for engine in status["engines"] if engine["connected"])
+        return all(one["has_declared"] and not one["seeding_tokens"] for one in connected)
 
     with suppress(TimeoutError):
         status = asyncio.run(remote.client(arguments).until(have_it, _ENGINE_SECONDS))

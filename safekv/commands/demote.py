@@ -2,27 +2,21 @@
 
 import argparse
 import json
-from dataclasses import replace
 from datetime import UTC, datetime
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from safekv.commands import remote
 from safekv.commands.options import add_json
 from safekv.commands.table import print_table
-from safekv.errors import UserError
-from safekv.request_log import Renderer, Request, read_requests
-
-_OPENING_TOKENS = 16
-"""A text is known by its opening, so that one with a later change is demoted with it."""
-_OTHER_TEXT = "\u2603"
+from safekv.openings import openings_of
+from safekv.request_log import Renderer, read_requests
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     target = parser.add_mutually_exclusive_group(required=True)
     target.add_argument("--prefix", metavar="ID", help="from `status --prefixes` or the audit log")
-    target.add_argument("--file", type=Path, help="every prompt that opens like a request in it")
+    target.add_argument("--file", type=Path, help="every prompt that begins with a text in it")
     target.add_argument("--tenant", metavar="NAME", help="what it has sent, and its later votes")
     target.add_argument("--all", action="store_true", help="all that is shared, or waits to be")
     target.add_argument("--list", action="store_true", help="show the demotions that stand")
@@ -54,6 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
         print(f"Demotion {answer['id']} is lifted. What it covered is judged again.")
     else:
         print(f"Blocks demoted: {answer['blocks']:,}")
+        _print_ended(answer["ended"])
         print(
             f"Demotion {answer['id']} stands until {_until(answer)}. "
             f"`safekv demote --lift {answer['id']}` ends it."
@@ -63,29 +58,25 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _openings(arguments: argparse.Namespace) -> list[dict[str, object]]:
     requests = read_requests(arguments.file)
-    return [
-        _opening(request, renderer)
-        for model in remote.models(arguments)
-        for renderer in [Renderer(model, arguments.chat_template)]
-        for request in requests
+    renderers = [Renderer(model, arguments.chat_template) for model in remote.models(arguments)]
+    return [opening for renderer in renderers for opening in openings_of(requests, renderer)]
+
+
+def _print_ended(ended: list[dict[str, Any]]) -> None:
+    rows = [
+        (
+            one["prefix"],
+            one["name"] or "",
+            one["model"],
+            f"{one['tokens']:,}",
+            f"{one['kept_tokens']:,}",
+        )
+        for one in ended
     ]
-
-
-def _opening(request: Request, renderer: Renderer) -> dict[str, object]:
-    """Its first own tokens. What the chat template prints before them, every prompt has."""
-    tool = {"type": "function", "function": {"name": _OTHER_TEXT}}
-    other = replace(
-        request,
-        prompt=None if request.is_chat else _OTHER_TEXT,
-        messages=[message | {"content": [_OTHER_TEXT]} for message in request.messages],
-        tools=request.tools and [tool],
-    )
-    token_ids = renderer.token_ids(request)
-    pairs = zip(token_ids, renderer.token_ids(other), strict=False)
-    start = len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
-    if not (opening := token_ids[start : start + _OPENING_TOKENS]):
-        raise UserError(f"{request.place}: it has no text to demote")
-    return {"token_ids": opening, "start": start}
+    if rows:
+        print_table(("Ended prefix", "Name", "Model", "Tokens", "Still shared"), rows)
+    else:
+        print("No shared prefix begins with it now. It applies to any that would.")
 
 
 def _print_list(demotions: list[dict[str, Any]]) -> None:

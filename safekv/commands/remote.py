@@ -4,15 +4,12 @@ import asyncio
 import json
 import os
 from argparse import ArgumentParser, Namespace
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from configs.yaml_file import read_text
-from detector.store import FILE_NAME, SqliteStore, StoreError
-from safekv.admin_client import AdminClient
+from detector.state_lock import last_holder
+from safekv.admin_client import AdminClient, NoDetectorError
 from safekv.commands.options import add_config
 from safekv.errors import UserError
 from safekv.settings import load_settings
@@ -63,34 +60,16 @@ def client(arguments: Namespace) -> AdminClient:
         admin.token.get_secret_value() if admin.token else ""
     )
     is_addressed = arguments.admin or (admin.port and "port" in admin.model_fields_set)
-    local_url, local_token = _local_service(settings.state_dir)
+    local = last_holder(settings.state_dir)
+    local_url, local_token = (
+        (local.admin, local.admin_token) if local and local.is_running else ("", "")
+    )
     host = f"[{admin.host}]" if ":" in admin.host else admin.host
     url = arguments.admin or (not is_addressed and local_url) or f"http://{host}:{admin.port}"
     # The stored token goes only to the service that stored it.
     if not (token := token or (local_token if url.rstrip("/") == local_url else "")):
-        raise UserError(
+        raise NoDetectorError(
             f"no detector runs with its state in {settings.state_dir}, and there is no admin token"
             f" for another: give --ready-file or --config, or set {TOKEN_VARIABLE}"
         )
     return AdminClient(url.replace("//0.0.0.0:", "//127.0.0.1:"), token.strip())
-
-
-def _local_service(state_dir: Path) -> tuple[str, str]:
-    """The address and generated token of the detector that started last here, if one runs."""
-    if not (state_dir / FILE_NAME).exists():
-        return "", ""
-    try:
-        store = SqliteStore(state_dir)
-        services, secrets = store.load("services"), store.load("secrets")
-    except StoreError as error:
-        raise UserError(error) from None
-    started = {url: json.loads(row) for url, row in services.items()}
-    running = [url for url, (pid, at) in started.items() if _start_time(pid) == at]
-    url = max(running, key=lambda url: started[url][1], default="")
-    return url, secrets.get("admin token", b"").decode()
-
-
-def _start_time(pid: int) -> float | None:
-    with suppress(psutil.Error):
-        return psutil.Process(pid).create_time()
-    return None

@@ -12,8 +12,8 @@ from safekv.commands.options import add_json
 from safekv.commands.table import print_table
 from safekv.errors import UserError
 from safekv.terminal import printable
-from scheduler.prefix_list import SortKey
-from scheduler.prefix_state import State
+from scheduler.views.obstacles import State
+from scheduler.views.rows import SortKey
 
 _OUTDATED = "an engine serves isolated until its hook is upgraded"
 _TABLE_ROWS = 100
@@ -75,7 +75,9 @@ def _print_status(answer: Mapping[str, Any]) -> None:
     headings = ("Tier", "Ready", "Backlog", "Prompts", "Characters", "Stops", "Median batch")
     print_table(headings, _tier_rows(answer))
     if answer["engines"]:
-        print_table(("Engine", "Model", "Link"), map(_engine_row, answer["engines"]))
+        print_table(
+            ("Engine", "Model", "Pinned tokens", "Link"), map(_engine_row, answer["engines"])
+        )
 
 
 def _summary(status: Mapping[str, Any]) -> dict[str, object]:
@@ -133,6 +135,9 @@ def _prefix_rows(rows: Sequence[Mapping[str, Any]]) -> Iterator[Sequence[object]
 def _notes(row: Mapping[str, Any]) -> Iterator[str]:
     if row["declared"]:
         yield "declared"
+    if shared := row["shared_tokens"]:
+        pinned = row["pinned_tokens"]
+        yield "pinned" if pinned == shared else f"{pinned:,} of {shared:,} tokens pinned"
     if row["stopped_by"]:
         yield f"stopped at token {row['stop_token']:,} by {row['stopped_by']}"
     elif row["demotion"]:
@@ -154,5 +159,8 @@ def _tier_rows(status: Mapping[str, Any]) -> Iterator[Sequence[object]]:
 def _engine_row(engine: Mapping[str, Any]) -> Sequence[object]:
     link = "connected" if engine["connected"] else f"silent for {engine['silent_seconds']:.0f} s"
     isolated = engine["isolated_because"] and f"serves isolated: {engine['isolated_because']}"
+    pins = {"seeding_tokens": "more to compute", "unfit_tokens": "more do not fit in its reserve"}
+    unpinned = (f"{engine[key]:,} {meaning}" for key, meaning in pins.items() if engine[key])
+    pinned = "; ".join((f"{engine['pinned_tokens']:,}", *unpinned))
     notes = filter(None, (link, isolated, *engine["declared_errors"]))
-    return engine["name"], engine["model"], "; ".join(notes)
+    return engine["name"], engine["model"], pinned, "; ".join(notes)

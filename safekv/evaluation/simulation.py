@@ -1,21 +1,21 @@
 """Real hooks and the real scheduler in one process, on a simulated clock, with no sockets."""
 
-import secrets
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from detector.settings import DetectorSettings
 from detector.task_text import TaskText
 from safekv.evaluation.modelless_engine import ModellessEngine
+from scheduler.core import Core
 from scheduler.dispatcher import Job
 from scheduler.jobs import Result, Task
 from scheduler.scheduler import Scheduler
-from scheduler.store import Store
+from scheduler.store import MemoryStore, Store
 from serving_hooks import wire
 from serving_hooks.blocks import Model
 from serving_hooks.declared import Declarations
-from serving_hooks.hook import Hook
+from serving_hooks.hook import Hook, Reserve
 from serving_hooks.settings import HookSettings
 from serving_hooks.vocabulary import Vocabulary
 from tiers.base import Finding, Passage, Reading, Spans
@@ -23,34 +23,6 @@ from tiers.cascade import classify
 
 BYTES = Vocabulary([bytes([byte]) for byte in range(256)])
 """Makes `text.encode()` a list of token ids."""
-
-
-class MemoryStore:
-    """Outlasts a simulated restart, and keeps no usage."""
-
-    error: str | None = None
-
-    def __init__(self) -> None:
-        self._tables: defaultdict[str, dict[str, bytes]] = defaultdict(dict)
-
-    def load(self, table: str) -> dict[str, bytes]:
-        return dict(self._tables[table])
-
-    def save(self, table: str, rows: Mapping[str, bytes]) -> None:
-        self._tables[table].update(rows)
-
-    def delete(self, table: str, keys: Iterable[str]) -> None:
-        for key in keys:
-            self._tables[table].pop(key, None)
-
-    def secret(self, name: str) -> str:
-        return self._tables["secrets"].setdefault(name, secrets.token_bytes()).hex()
-
-    def add_usage(self, account: str, day: str, tokens: tuple[int, int, int]) -> None:
-        pass
-
-    def flush(self) -> None:
-        pass
 
 
 class Simulation:
@@ -104,33 +76,32 @@ class Simulation:
         self.exchange()
         for engine in self.engines:
             engine.step()
+            self.to_detector(engine.hook.hello())
 
     def clock(self) -> float:
         return self.now
 
     def new_hook(
-        self, declared: Declarations | Iterable[Sequence[int]] = (), **options: Any
+        self,
+        reserve: Reserve,
+        declared: Declarations | Iterable[Sequence[int]] = (),
+        mode: wire.Mode = wire.Mode.LIVE,
+        **options: Any,
     ) -> Hook:
-        settings = HookSettings(detector="ipc://unused")
+        settings, vocabulary = HookSettings(detector="ipc://unused", mode=mode), self.vocabulary
         return Hook(
-            self.model, settings, declared, self.clock, vocabulary=self.vocabulary, **options
+            self.model, settings, reserve, declared, self.clock, vocabulary=vocabulary, **options
         )
 
-    def new_engine(self, max_blocks: float = 100_000, **options: Any) -> ModellessEngine:
-        return ModellessEngine(self.new_hook(**options), max_blocks)
+    def new_engine(self, max_blocks: int = 1_000_000, **options: Any) -> ModellessEngine:
+        return ModellessEngine(partial(self.new_hook, **options), max_blocks)
 
     def all_hooks(self) -> list[Hook]:
         return [*(engine.hook for engine in self.engines), *self.hooks]
 
     def restart_detector(self) -> None:
-        self.scheduler = Scheduler(
-            self.settings,
-            self.rules,
-            self.store,
-            self.record,
-            clock=self.clock,
-            wall_clock=self.clock,
-        )
+        self.core = Core(self.settings, self.rules, self.store, self.clock)
+        self.scheduler = Scheduler(self.core, self.record)
 
     def exchange(self) -> None:
         """Until neither side has more to say."""
@@ -153,27 +124,26 @@ class Simulation:
         return [order for _, order in self.scheduler.take_orders()]
 
     def to_detector(self, report: wire.Report) -> None:
-        self.scheduler.receive(report.boot.encode(), wire.REPORTS.decode(wire.encode(report)))
+        self.core.receive(report.boot.encode(), wire.REPORTS.decode(wire.encode(report)))
 
     def to_engine(self, order: wire.Order) -> None:
         """Every engine hears every order, and must ignore what is not its own."""
         frame = wire.encode(order)
         for hook in self.all_hooks():
             heard = wire.ORDERS.decode(frame)
-            if hook.mailbox.deliver(heard, len(frame)) and (report := hook.answer(heard)):
+            if hook.mailbox.deliver(heard) and (report := hook.answer(heard)):
                 self.to_detector(report)
 
     def judge_all(self) -> None:
-        # Asking for Tier 2's work can turn up more for Tier 1.
-        while jobs := next(filter(None, map(self.take_job, (1, 2, 1, 3))), None):
+        while jobs := next(filter(None, map(self.take_job, (1, 2, 3))), None):
             self.finish(jobs[0])
 
     def take_job(self, tier: int) -> list[Job]:
         """One, or none."""
-        return self.scheduler.take_jobs(tier, 1)
+        return self.core.prompts.take_jobs(tier, 1)
 
     def finish(self, job: Job) -> None:
-        self.scheduler.finish(job, self.judge(job.task))
+        self.core.prompts.finish(job, self.judge(job.task))
 
     def judge(self, task: Task) -> Result:
         text = TaskText(task, self.vocabulary, self.settings)

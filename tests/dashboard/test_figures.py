@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.async_api import expect
 
-from scheduler.stats import RESULTS
+from scheduler.views.stats import RESULTS
 from tests.dashboard.traffic import CARD, DOUBTFUL, NAMED, SHOP, chat_tokens, row_of
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")

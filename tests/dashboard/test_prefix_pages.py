@@ -12,7 +12,7 @@ import pytest
 from playwright.async_api import expect
 
 from detector.prefix_pages import PrefixPages, Query
-from scheduler.prefix_list import Row, SortKey
+from scheduler.views.rows import Row, SortKey
 
 
 @pytest.fixture(scope="module")

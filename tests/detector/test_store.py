@@ -95,7 +95,7 @@ def test_it_holds_no_text_and_no_digest_that_a_guess_could_be_tested_against(tmp
 
     world, texts = WorldOnDisk(), ["a prefix that is demoted.", "one that stays promoted."]
     world.share(texts[0])
-    world.demote_all()
+    world.core.demote_all()
     world.share(texts[1])
     assert world.store.load("demotions") and world.store.load("promotions")
     stored = (tmp_path / FILE_NAME).read_bytes()

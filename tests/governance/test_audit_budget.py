@@ -3,8 +3,8 @@ import pytest
 from pydantic import ValidationError
 from scipy.optimize import linprog
 
-from scheduler.audit_budget import water_fill
-from scheduler.tipping_point import Payoffs
+from scheduler.safeguards.audit_budget import water_fill
+from scheduler.payoffs import Payoffs
 
 
 def solve(values, budget):

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from serving_hooks import outbox, wire
+from serving_hooks import hook, wire
 from tests.scheduler.world import BLOCK, GUARD, World, clear_blocks
 
 HEAD = "a system prompt that several tenants use. " * 30
@@ -35,26 +35,28 @@ def test_each_token_is_sent_and_held_once():
     for text in turns(0, 20):
         world.share(text, "a")
     assert sum(len(publish.tokens) for publish in world.publishes) == 4 * len(text)
-    [request] = world.scheduler.held
-    assert len(request.tip.path()) == 1
-    assert world.stats.tiers[1]["chars"] < 3 * len(text)
+    [request], [vote] = world.core.prompts.held, world.core.prompts.votes
+    assert len(list(world.core.tree.match(world.model, request.ids))) == 1
+    assert vote.ids == request.ids
+    assert world.stats.tiers[2]["chars"] < 1.1 * len(text)
 
 
 def test_turns_far_past_what_is_shared_are_not_sent_and_still_keep_the_vote(monkeypatch):
-    monkeypatch.setattr(outbox, "MAX_PRIVATE_TOKENS", 1000)
-    world = Watched(hold_seconds=100)
+    monkeypatch.setattr(hook, "MAX_UNSHARED_TOKENS", 2000)
+    world = Watched(vote_seconds=100)
     for one, other in zip(turns(0, 30), turns(1, 30), strict=True):
         world.send("a", one)
         world.send("b", other)
         world.run(20)
     assert [publish.tokens for publish in world.publishes[-20:]] == [b""] * 20
-    assert max(request.tip.stop for request in world.scheduler.held) * BLOCK < len(HEAD) + 1400
+    assert world.stats.tiers[1]["verdicts"] < 30
+    assert max(len(request.tokens) for request in world.core.prompts.held) <= 4 * (len(HEAD) + 2000)
     assert world.offered(HEAD) == HEAD_BLOCKS
     assert not +world.stats.demotions
 
 
 def test_a_conversation_that_voters_have_in_common_is_shared_to_its_end(monkeypatch):
-    monkeypatch.setattr(outbox, "MAX_PRIVATE_TOKENS", 1000)
+    monkeypatch.setattr(hook, "MAX_UNSHARED_TOKENS", 2000)
     world = World()
     for text in turns(0, 30):
         world.share(text)
@@ -89,24 +91,17 @@ def test_a_turn_that_completes_a_secret_takes_back_what_was_shared_of_it():
     assert world.offered(f"{HEAD} and ") == (len(HEAD) + 5 - GUARD) // BLOCK
 
 
-@pytest.mark.parametrize("overlap", [8, 256])
 @given(st.lists(st.sampled_from(["plain words ", "more of them, " * 70, "7", "WORD!"]), max_size=6))
 @settings(max_examples=40)
-def test_turn_by_turn_ends_where_the_whole_would(overlap, parts):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("scheduler.intake._OVERLAP_TOKENS", overlap)
-        world, text = World(), "the opening "
-        world.share(text)
-        for part in parts:
-            world.share(text := text + part)
-    shared, right = world.offered(text), clear_blocks(text)
-    # An earlier turn was clear to its end, in its own prompt, before the guard of a later span.
-    assert right <= shared <= right + ("!" in text)
+def test_turn_by_turn_ends_where_the_whole_would(parts):
+    world, text = World(), "the opening "
+    world.share(text)
+    for part in parts:
+        world.share(text := text + part)
+    assert world.offered(text) == clear_blocks(text)
 
 
-@pytest.mark.parametrize(
-    "change", [{"keys": [b"short", b"longer"]}, {"tokens": b""}, {"account": "another"}]
-)
+@pytest.mark.parametrize("change", [{"id": 1}, {"tokens": b"", "start": 0}, {"account": "another"}])
 def test_a_publish_that_does_not_fit_is_refused(change):
     world = World()
     first, second = turns(0, 2)
@@ -114,4 +109,4 @@ def test_a_publish_that_does_not_fit_is_refused(change):
     world.send("a", second)
     world.to_detector(replace(world.engines[0].hook.mailbox.take_publish(), **change))
     assert world.stats.events["unexpected_reports"] == 1
-    assert [request.tip.stop for request in world.scheduler.held] == [len(first) // BLOCK]
+    assert [len(request.tokens) for request in world.core.prompts.held] == [4 * len(first)]

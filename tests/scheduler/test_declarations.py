@@ -3,40 +3,26 @@
 import pytest
 
 from serving_hooks.declared import Declarations
-from serving_hooks.scope import Policy
 from serving_hooks.templates import Template
 from serving_hooks.wire import Mode
-from tests.scheduler.world import BLOCK, World
+from tests.scheduler.world import BLOCK, LEASE, ByteTokenizer, World, declaring
 
 TEXT = "an agent's prompt with 123 in it, declared whole. "
 BLOCKS = len(TEXT.rstrip()) // BLOCK
 
 
-class ByteTokenizer:
-    def encode(self, text, add_special_tokens):
-        return list(text.encode())
-
-
 @pytest.fixture
 def world():
-    world = World(0)
-    world.engines += [
-        world.new_engine(declared=Declarations(tokenizer=ByteTokenizer())) for _ in "ab"
-    ]
-    world.scheduler.declarations.add(Template("agent", text=TEXT))
-    world.run()
-    return world
+    return declaring({"agent": TEXT}, num_engines=2)
 
 
 def borrowed(world):
-    for engine in range(len(world.engines)):
-        world.send("first", TEXT, engine, Policy.BORROWS)
     return [world.offered(TEXT, engine) for engine in range(len(world.engines))]
 
 
 def test_one_is_shared_with_no_voter_until_it_is_removed(world):
     assert borrowed(world) == [BLOCKS] * 2
-    world.scheduler.declarations.remove("agent")
+    world.core.undeclare("agent")
     world.run()
     assert borrowed(world) == [0, 0]
 
@@ -51,11 +37,11 @@ def test_it_outlasts_a_restart_of_everything(world):
 def test_a_demotion_wins_over_it(world):
     [row] = world.scheduler.prefixes.rows()
     assert (row.name, row.state, row.declared) == ("agent", "shared", True)
-    demotion = world.scheduler.demote("prefix", [world.scheduler.prefixes.target(row.prefix)])
+    demotion = world.demote_row(row.prefix)
     world.run()
     assert borrowed(world) == [0, 0]
     assert [row.state for row in world.scheduler.prefixes.rows()] == ["demoted"]
-    world.scheduler.lift([demotion.id])
+    world.core.lift(demotion.id)
     world.run()
     assert borrowed(world) == [BLOCKS] * 2
 
@@ -67,9 +53,9 @@ def test_an_engine_that_starts_lends_its_own_only_once_the_detector_has_answered
     world.run()
     if order == "demote":
         [row] = world.scheduler.prefixes.rows()
-        world.scheduler.demote("prefix", [world.scheduler.prefixes.target(row.prefix)])
+        world.demote_row(row.prefix)
     elif order:
-        world.scheduler.switch_mode(Mode.OFF)
+        world.core.switch_mode(Mode.OFF)
     world.engines[0] = world.new_engine(declared=[TEXT.encode()])
     assert borrowed(world) == [0]
     world.run()
@@ -88,4 +74,17 @@ def test_an_engines_own_file_reloads_and_a_bad_one_changes_nothing(tmp_path):
         path.write_text(content)
         world.run()
         assert borrowed(world) == [blocks]
-        assert [len(engine.rendered.errors) for engine in world.scheduler.engines] == [num_errors]
+        assert [len(engine.rendered.errors) for engine in world.core.engines] == [num_errors]
+
+
+def test_it_needs_no_lease(world):
+    world.now += 10 * LEASE
+    assert borrowed(world) == [BLOCKS] * 2
+
+
+def test_declaring_a_name_again_replaces_it_and_keeps_its_id(world):
+    before = world.rows("prefix")
+    world.core.declare(Template("agent", text=(new := f"the new release of {TEXT}")))
+    world.run()
+    assert (borrowed(world), world.offered(new)) == ([0, 0], len(new.rstrip()) // BLOCK)
+    assert world.rows("prefix") == before

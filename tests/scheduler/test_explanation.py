@@ -5,21 +5,21 @@ import random
 import pytest
 
 from safekv.evaluation.rig import salt
-from scheduler.explanation import explain
+from scheduler.views.explanation import explain
+from scheduler.views.pins import why_not_lending
 from serving_hooks.blocks import pack_tokens
 from serving_hooks.declared import Declarations
 from serving_hooks.scope import Policy, Scope
 from serving_hooks.templates import Template
 from serving_hooks.wire import Mode
-from tests.scheduler.test_declarations import ByteTokenizer
-from tests.scheduler.world import BLOCK, LEASE, World
+from tests.scheduler.world import BLOCK, LEASE, ByteTokenizer, World, declaring
 
 TEXT = "a system prompt, sent by many voters. Be brief, do."
 
 
 def ask_all(world, text, tenant="new", policy=Policy.BORROWS):
     scope = Scope.from_salt(salt(tenant, policy))
-    return explain(world.scheduler, world.model.name, scope, pack_tokens(text.encode()))
+    return explain(world.core, world.model.name, scope, pack_tokens(text.encode()))
 
 
 def ask(*arguments):
@@ -31,14 +31,13 @@ def test_it_follows_a_prefix_from_unsent_to_shared_and_casts_no_vote():
     world = World(min_tenants=3)
     for tenant in "abcd":
         assert ask(world, TEXT, tenant, Policy.DETECTED).cause == "unsent"
-    assert not list(world.scheduler.held)
+    assert not list(world.core.prompts.held)
     world.share(TEXT, "ab")
     assert (ask(world, TEXT).cause, ask(world, TEXT).tenants) == ("waiting", 2)
     world.send("c", TEXT)
     world.exchange()
     assert ask(world, TEXT).cause == "reading"
     world.run()
-    assert ask(world, TEXT, "a", Policy.DETECTED).cause == "own_vote"
     answer, [row] = ask(world, TEXT), world.scheduler.prefixes.rows()
     assert (answer.cause, answer.prefix) == ("whole", row.prefix)
     assert answer.shared_tokens == world.send("new", TEXT, policy=Policy.BORROWS) * BLOCK > 0
@@ -60,15 +59,15 @@ def test_it_names_a_policy_a_mode_a_demotion_and_a_silent_engine():
     for policy in (Policy.ISOLATED, Policy.DECLARED):
         answer = ask(world, TEXT, "new", policy)
         assert (answer.cause, answer.shared_tokens) == ("policy", 0)
-    world.scheduler.switch_mode(Mode.SHADOW)
+    world.core.switch_mode(Mode.SHADOW)
     assert (ask(world, TEXT).shared_tokens, ask(world, TEXT).shadow_tokens) == (0, lent)
-    world.scheduler.switch_mode(Mode.OFF)
+    world.core.switch_mode(Mode.OFF)
     assert (ask(world, TEXT).cause, ask(world, TEXT).shared_tokens) == ("mode", 0)
-    world.scheduler.switch_mode(Mode.LIVE)
+    world.core.switch_mode(Mode.LIVE)
     world.now += LEASE
     assert (ask(world, TEXT).cause, ask(world, TEXT).shared_tokens) == ("engine", 0)
     world.run()
-    demotion = world.demote_all()
+    demotion = world.core.demote_all()
     assert (ask(world, TEXT).cause, ask(world, TEXT).demotion) == ("demoted", demotion.id)
 
 
@@ -88,16 +87,42 @@ def test_it_agrees_with_the_reply(seed):
     pieces = ["be brief. ", "be kind, always. ", "7 days. ", "ANN! ", "sell boots. "]
     texts = ["".join(draw.choices(pieces, [4, 4, 1, 1, 4], k=draw.randint(1, 5))) for _ in range(8)]
     world = World(0, lookahead=seed % 2)
-    world.engines.append(world.new_engine(declared=Declarations(tokenizer=ByteTokenizer())))
-    world.scheduler.declarations.add(Template("one", text=texts[0]))
+    world.engines.append(
+        world.new_engine(40 + 10 * seed, declared=Declarations(tokenizer=ByteTokenizer()))
+    )
+    world.core.declare(Template("one", text=texts[0]))
     world.run()
-    world.send("first", texts[0], policy=Policy.BORROWS)
     for text in texts:
         world.share(text, draw.sample("abcde", draw.randint(1, 4)))
     for row in draw.sample(world.scheduler.prefixes.rows(), seed % 3 == 0):
-        world.scheduler.demote("prefix", [world.scheduler.prefixes.target(row.prefix)])
+        world.demote_row(row.prefix)
     world.run()
     for number, text in enumerate(texts):
         for policy in (Policy.ISOLATED, Policy.DECLARED, Policy.BORROWS):
             foretold = ask(world, text, f"new {number}", policy).shared_tokens
             assert world.send(f"new {number}", text, policy=policy) * BLOCK == foretold
+
+
+def test_it_knows_an_engines_own_mode_its_reserve_and_its_adapters():
+    world = declaring({"agent": TEXT}, max_blocks=25)
+    world.engines.append(world.new_engine(mode=Mode.OFF, declared=[TEXT.encode()]))
+    world.run()
+    assert [(one.cause, one.shared_tokens) for one in ask_all(world, TEXT)] == [
+        ("reserve", 5 * BLOCK),
+        ("mode", 0),
+    ]
+    tokens = pack_tokens(TEXT.encode())
+    answers = explain(world.core, world.model.name, Scope(Policy.BORROWS, ""), tokens, "lora")
+    assert [one.shared_tokens for one in answers] == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("sent", "cause"), [(("foreign", b"text"), "salt"), ((salt("a"), b"text", "lora"), "LoRA")]
+)
+def test_an_engine_that_can_lend_none_of_its_traffic_says_why(sent, cause):
+    world = World()
+    world.engines[0].serve(*sent)
+    world.run()
+    assert cause in why_not_lending(world.core, *world.core.engines)
+    world.share(TEXT)
+    assert why_not_lending(world.core, *world.core.engines) is None

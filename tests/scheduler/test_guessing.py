@@ -76,19 +76,13 @@ def test_a_guess_at_text_that_no_tier_detects_can_be_confirmed():
 
 
 @pytest.mark.parametrize("victim_was_right", [True, False])
-def test_a_victim_still_with_tier2_leaves_no_trace(victim_was_right):
+def test_a_victim_does_not_complete_the_quorum_for_a_guess(victim_was_right):
     world = World()
     guess = TEMPLATE + "ABCDEFGHIJ and so on"
     world.send("p", guess)
     world.send("victim", TEMPLATE + ("ABCDEFGHIJ!" if victim_was_right else "ZYXWVUTSRQ!"))
     world.run()
-    world.send("q", guess)
-    world.exchange()
-    world.finish(world.take_job(1)[0])
-    # Had p's guess been cleared while the victim made it wanted, one verdict would now promote it.
-    world.finish(world.take_job(2)[0])
-    world.exchange()
-    assert world.send("r", guess) == (len(TEMPLATE) - GUARD) // BLOCK
+    assert world.send("q", guess) == (len(TEMPLATE) - GUARD) // BLOCK
     world.run()
     assert world.send("s", guess) == clear_blocks(guess)
 
@@ -98,9 +92,8 @@ SECRETS = ["ABCDEFGHIJKL!", "ZYXWVUTSRQPO!"]
 
 
 def after_the_victim(secret, before=lambda world: None, **settings):
-    """The prober's voters have had a guess promoted, so the victim's prompt need not be read."""
-    world = World(0, **settings)
-    world.engines.append(world.new_engine(needs_seeds=True))
+    """The prober's voters have had a guess promoted, and the victim's prompt begins with it."""
+    world = World(**settings)
     world.share(HALF_A_SECRET, PROBERS)
     assert world.offered(HALF_A_SECRET) == len(HALF_A_SECRET) // BLOCK
     before(world)
@@ -109,9 +102,12 @@ def after_the_victim(secret, before=lambda world: None, **settings):
 
 
 def test_seeds_do_not_show_where_a_victim_leaves_a_promoted_guess():
-    worlds = [after_the_victim(secret, seeds={}) for secret in SECRETS]
-    right, wrong = (world.engines[0].hook.counters["seed_tokens"] for world in worlds)
-    assert right == wrong > 0
+    def pins(world):
+        world.run(60)
+        return [one.planned_tokens for one in world.engines[0].hook.hello().pins.values()]
+
+    right, wrong = (pins(after_the_victim(secret)) for secret in SECRETS)
+    assert right == wrong != []
 
 
 def test_the_safeguards_demotion_does_not_show_it_either():
@@ -134,6 +130,6 @@ def test_after_a_restart_a_victim_does_not_restore_the_guess():
         world.restart_detector()
         world.run()
 
-    worlds = [after_the_victim(secret, restart, seeds={}) for secret in SECRETS]
+    worlds = [after_the_victim(secret, restart) for secret in SECRETS]
     right, wrong = (world.offered(HALF_A_SECRET) for world in worlds)
     assert right == wrong == (len(TEMPLATE) - GUARD) // BLOCK

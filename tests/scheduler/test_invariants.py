@@ -222,7 +222,7 @@ class Cluster(RuleBasedStateMachine):
     @rule(place=places, fails=st.booleans())
     def finish_job(self, place, fails):
         job = self.at_work.pop(place % len(self.at_work))
-        (self.world.scheduler.fail if fails else self.world.finish)(job)
+        (self.world.core.prompts.fail if fails else self.world.finish)(job)
 
     @rule(seconds=st.sampled_from([1, 6, 11, 35]))
     def wait(self, seconds):
@@ -235,7 +235,7 @@ class Cluster(RuleBasedStateMachine):
         target = Target(pack_tokens(text.encode()[: 2 * BLOCK]))
         demotion = self.world.scheduler.demote("content", [target], seconds)
         if seconds is None and len(text) < 2 * BLOCK:
-            self.world.scheduler.lift([demotion.id])
+            self.world.core.lift(demotion.id)
         elif seconds is None:
             self.standing[demotion.id] = text
 
@@ -305,7 +305,7 @@ class Cluster(RuleBasedStateMachine):
             world.run(seconds)
         scheduler = world.scheduler
         assert not (scheduler.tree.models() or scheduler.tree.promoted)
-        assert scheduler.held.num_bytes == scheduler.dispatcher.num_open == 0
+        assert core.prompts.held.num_bytes == scheduler.dispatcher.num_open == 0
         assert not scheduler.stats.outcomes["waiting"]
         world.folder.cleanup()
 

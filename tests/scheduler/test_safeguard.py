@@ -1,7 +1,7 @@
 import pytest
 
 from serving_hooks.scope import Policy
-from tests.scheduler.world import BLOCK, World, account
+from tests.scheduler.world import BLOCK, World, account, declaring
 
 TEXT = "a text that the tiers cleared, rightly or not."
 BLOCKS = len(TEXT) // BLOCK
@@ -106,3 +106,15 @@ def test_past_the_tipping_point_all_sharing_can_be_made_to_stop(num_honest, is_p
         world.run(world.settings.safeguard.cooldown_seconds)
         world.share(other, honest)
     assert world.send("e", other) == len(other) // BLOCK
+
+
+def test_hammering_ends_no_declaration():
+    world = declaring({"alike": f"{TEXT[:20]} and so on", "longer": f"{TEXT} and so on"})
+    world.share(f"{TEXT} and", "ab")
+    for _ in range(3):
+        for text in [f"{TEXT} and"] * 30 + [f"{TEXT.swapcase()} and"]:
+            world.share(text, "p")
+        world.run(WINDOW)
+    assert world.stats.demotions["hammering"] == 1
+    assert world.rows("state", "name")[:2] == [("shared", "alike"), ("shared", "longer")]
+    assert world.offered(f"{TEXT} and") == len(f"{TEXT} and") // BLOCK

@@ -27,30 +27,63 @@ def test_one_account_cannot_promote_whatever_it_repeats():
     world.share(TEXT, "aaaa")
     assert world.send("b", TEXT) == 0
     assert world.send("a", TEXT) == BLOCKS
-    assert world.stats.tiers[2]["verdicts"] == 0, "nobody else wanted it, so it was not read"
 
 
-def test_a_voter_borrows_only_on_the_votes_of_others():
+def test_a_voter_that_has_lost_its_copy_borrows_like_anyone():
     world = World()
     world.share(TEXT, "ab")
-    engine = world.engines[0]
-
-    def b_after_losing_its_copy():
-        for key in engine.keys(salt("b"), TEXT.encode()):
-            del engine.resident[key]
-        return world.send("b", TEXT)
-
-    assert b_after_losing_its_copy() == 0
-    world.share(TEXT, "c")
-    assert b_after_losing_its_copy() == BLOCKS
-
-
-def test_a_new_copy_is_lent_once_every_old_one_is_gone(world):
     world.engines[0].resident.clear()
-    assert world.send("d", TEXT) == 0
-    assert world.send("e", TEXT) == 0, "not before it has been cleared"
+    assert world.send("b", TEXT) == BLOCKS
+
+
+def test_votes_meet_within_a_day_and_unpromoted_text_is_not_kept_that_long():
+    world = World(min_tenants=3)
+    for tenant in "ab":
+        world.share(TEXT, tenant)
+        world.run(11 * 3600)
+        assert not list(world.core.prompts.held)
+    assert not world.core.tree.promoted_text(world.model, next(iter(world.core.prompts.votes)).ids)
+    world.share(TEXT, "c")
+    assert world.offered(TEXT) == BLOCKS
+    world.run(2 * 3600)
+    assert world.offered(TEXT) == 0, "the first vote is a day old"
+    world.share(TEXT, "a")
+    assert world.offered(TEXT) == BLOCKS
+
+
+def test_a_change_of_rules_keeps_promoted_text_and_voids_the_other_votes():
+    world, long, waiting = World(), TEXT * 20, "one voter has sent this, and long ago."
+    world.share(long)
+    world.share(waiting, "a")
+    world.run(world.settings.hold_seconds)
+    world.switch_rules("z")
     world.run()
-    assert world.send("f", TEXT) == BLOCKS
+    assert world.offered(long) == (len(long) - REACH_CHARS - GUARD) // BLOCK, (
+        "what followed is gone"
+    )
+    world.share(waiting, "b")
+    assert world.offered(waiting) == 0
+    world.share(waiting, "a")
+    assert world.offered(waiting) == len(waiting) // BLOCK
+
+
+def test_a_new_rule_reaches_promoted_text_whose_prompts_are_gone():
+    world, text = World(), f"{'plain words ' * 60}{TEXT * 20}"
+    world.share(text)
+    world.run(world.settings.hold_seconds)
+    world.switch_rules("k")
+    world.run()
+    assert world.offered(text) == (text.index("k") - GUARD) // BLOCK
+
+
+def test_held_prompts_are_judged_again_when_a_rule_is_taken_away():
+    world = World()
+    world.switch_rules("k")
+    world.share(TEXT)
+    assert world.offered(TEXT) < BLOCKS
+    world.switch_rules("")
+    world.run()
+    assert world.offered(TEXT) == BLOCKS
 
 
 def test_votes_count_across_engines():
@@ -61,19 +94,19 @@ def test_votes_count_across_engines():
 
 
 def test_a_prefix_in_steady_use_outlives_its_first_votes(world):
-    for minute in range(60):
-        world.run(60)
-        assert world.send("defg"[minute % 4], TEXT) == BLOCKS
+    for hour in range(60):
+        world.run(3600)
+        assert world.send("defg"[hour % 4], TEXT) == BLOCKS
     assert not +world.stats.demotions
     world.run()
-    world.run(world.settings.hold_seconds)
+    world.run(world.settings.vote_seconds)
     assert world.send("h", TEXT) == 0
 
 
 def test_a_long_prompt_is_read_in_turns_to_its_end():
-    world, text = World(), "word " * 4000
+    world, text = World(), "word " * 3000
     world.share(text)
-    assert world.stats.tiers[2]["verdicts"] == 10
+    assert world.stats.tiers[2]["verdicts"] == 8
     assert world.send("c", text + "x") == len(text) // BLOCK
 
 
@@ -120,7 +153,7 @@ def test_a_verdict_from_before_a_switch_is_void():
     world.switch_rules("k")
     for job in jobs:
         world.finish(job)
-    assert not world.scheduler.tree.promoted
+    assert not world.core.listings.promoted(world.model)
     world.run()
     assert world.send("c", TEXT) == (TEXT.index("k") - GUARD) // BLOCK
 
@@ -140,7 +173,7 @@ def test_a_prompt_that_keeps_killing_its_worker_is_given_up():
     world.exchange()
     world.finish(world.take_job(1)[0])
     while jobs := world.take_job(2):
-        world.scheduler.fail(jobs[0])
+        world.core.prompts.fail(jobs[0])
     world.run()
     assert world.stats.events["abandoned_prompts"] == 1
     assert (world.send("b", TEXT), world.send("a", TEXT)) == (0, BLOCKS)
@@ -152,7 +185,7 @@ def test_a_flood_pushes_out_only_its_own_prompts():
     for number in range(2000):
         world.send("flooder", f"{number} {TEXT}")
     world.share(TEXT, "b")
-    assert world.scheduler.held.num_bytes <= 2**20
+    assert world.core.prompts.held.num_bytes <= 2**20
     assert world.stats.outcomes["shed"] > 1500
     assert world.send("c", TEXT) == BLOCKS
 
@@ -180,6 +213,7 @@ def test_a_failed_second_look_demotes():
     world.share(TEXT)
     world.now += 60
     world.scheduler.tick()
+    world.finish(*world.take_job(1))
     [job] = world.take_job(2)
     assert (job.task.start, job.task.low) == (0, world.scheduler.monitor.threshold.strictest)
     world.read_one = lambda passage: Reading(Finding(22, 30, 2, "name"), ())
@@ -190,7 +224,7 @@ def test_a_failed_second_look_demotes():
 
 
 def test_the_kill_switch_isolates_and_outlasts_the_detector_and_the_engine(world):
-    world.scheduler.switch_mode(Mode.OFF)
+    world.core.switch_mode(Mode.OFF)
     world.run()
     assert (world.send("d", TEXT), world.send("d", TEXT)) == (0, BLOCKS)
     world.engines[0] = world.new_engine()
@@ -199,7 +233,7 @@ def test_the_kill_switch_isolates_and_outlasts_the_detector_and_the_engine(world
     world.share(TEXT, "efg")
     assert world.send("h", TEXT) == 0
     assert world.stats.events["prompts"] == 0
-    world.scheduler.switch_mode(Mode.LIVE)
+    world.core.switch_mode(Mode.LIVE)
     world.run()
     world.share(TEXT, "ef")
     assert world.send("i", TEXT) == BLOCKS
@@ -212,7 +246,7 @@ def test_after_the_kill_switch_queued_prompts_are_neither_sent_nor_admitted(mode
     world.send("a", TEXT)
     in_flight = mailbox.take_publish()
     world.send("b", TEXT)
-    world.scheduler.switch_mode(mode)
+    world.core.switch_mode(mode)
     for order in world.take_orders():
         world.to_engine(order)
     world.to_detector(in_flight)
@@ -226,9 +260,9 @@ def test_the_kill_switch_reaches_an_engine_that_serves_isolated():
     world.run()
     world.share(TEXT, "a")
     assert world.offered(TEXT) == BLOCKS
-    assert [engine.hello.isolated_because for engine in world.scheduler.engines] == ["tokenizer"]
+    assert [engine.hello.isolated_because for engine in world.core.engines] == ["tokenizer"]
     assert world.stats.events["prompts"] == 0
-    world.scheduler.switch_mode(Mode.OFF)
+    world.core.switch_mode(Mode.OFF)
     world.run()
     assert world.offered(TEXT) == 0
 
@@ -240,15 +274,6 @@ def test_default_tenants_cast_no_vote_however_many(policy, finds):
         world.send(f"tenant {number}", TEXT, policy=policy)
         world.run()
     assert world.offered(TEXT) == finds
-
-
-def test_a_default_tenants_copy_is_never_lent(world):
-    world.engines[0].resident.clear()
-    world.send("default", TEXT, policy=Policy.BORROWS)
-    world.run()
-    assert world.offered(TEXT) == 0
-    world.share(TEXT, "d")
-    assert world.offered(TEXT) == BLOCKS
 
 
 @pytest.mark.parametrize("lookahead", [1, BLOCK, BLOCK + 1])
@@ -293,7 +318,8 @@ def test_each_loan_is_on_record_and_a_lost_count_is_marked(world):
     world.run()
     [loan] = [record for record in world.records if record["kind"] == "loan"]
     assert (loan["borrower"], loan["blocks"], loan["count"]) == (account("control"), BLOCKS, 1)
-    assert loan["lender"] in map(account, "abc")
+    assert [(loan["prefix"],)] == world.rows("prefix")
+    assert [r["prefix"] for r in world.records if r["kind"] == "promote"] == [loan["prefix"]]
     assert "gap" not in [record["kind"] for record in world.records]
 
     world.send("d", TEXT)
@@ -310,23 +336,24 @@ def test_the_audit_budget_is_spent_exactly_and_mostly_where_most_is_at_risk():
     for _ in range(50):
         world.now += 60
         world.scheduler.tick()
-        looks += [request.account for request in world.scheduler.held if request.needs_second_look]
+        while jobs := world.take_job(1):
+            looks.append(jobs[0].task.stop)
+            world.finish(jobs[0])
         world.run()
     assert len(looks) == world.stats.events["second_looks"] == 100
-    assert set(looks) <= set(map(account, "abc"))
+    assert set(looks) == {len(TEXT * 20) // BLOCK}
     assert world.send("d", TEXT) == BLOCKS
 
 
-def test_a_backlog_counts_as_waiting_and_not_as_unwanted():
+def test_a_backlog_counts_as_waiting():
     world = World()
-    for tenant, text in (("a", TEXT), ("b", TEXT), ("c", "one tenant's text"), ("d", "card 4111")):
+    for tenant, text in (("a", TEXT), ("b", TEXT), ("c", "4111 is a card")):
         world.send(tenant, text)
         world.exchange()
         world.finish(world.take_job(1)[0])
-    world.scheduler.tick()
-    assert +world.stats.outcomes == {"waiting": 2, "unwanted": 1, "tier1": 1}
+    assert +world.stats.outcomes == {"waiting": 2, "tier1": 1}
     world.run()
-    assert +world.stats.outcomes == {"tier2": 2, "unwanted": 1, "tier1": 1}
+    assert +world.stats.outcomes == {"tier2": 2, "tier1": 1}
 
 
 def test_taking_a_value_off_the_allow_list_demotes_what_holds_it():

@@ -14,24 +14,24 @@ def test_a_rules_stop_counts_for_tier_1_although_tier_2_read_what_came_before():
     for tenant, ending in zip("abcde", ("7", "8", "", "", ""), strict=True):
         world.share(f"{TEXT} {tenant} asks {ending}", tenant)
     assert [world.stats.tiers[1][key] for key in ("prompts", "stops")] == [5, 2]
-    assert +world.stats.results == {"stopped": 2, "cleared": 1, "shared": 2}
+    assert +world.stats.results == {"stopped": 2, "shared": 3}
 
 
 @pytest.mark.parametrize("head", ["", "some"])
-def test_prompts_that_are_not_read_because_their_copies_were_stopped_count_as_stopped(head):
+def test_a_repeat_of_a_stopped_prompt_counts_as_stopped(head):
     world = World(min_tenants=3)
     world.share(f"{head}, NAME! {TEXT}", "abcd")
-    world.share(f"{head}, NAME! {TEXT}", "e")
+    world.share(f"{head}, NAME! {TEXT}", "a")
     assert +world.stats.results == {"stopped": 5}
 
 
 def test_a_demoted_prompt_is_not_said_to_lack_voters():
     world = World()
     world.share(TEXT, "ab")
-    world.demote_all()
+    world.core.demote_all()
     world.share(TEXT, "c")
     world.share("only one voter has sent this", "d")
-    assert +world.stats.results == {"cleared": 2, "demoted": 1, "too_few_voters": 1}
+    assert +world.stats.results == {"cleared": 1, "demoted": 1, "too_few_voters": 2}
 
 
 def test_tier_3s_questions_are_no_tenants_tokens():
@@ -44,7 +44,7 @@ def test_tier_3s_questions_are_no_tenants_tokens():
 def test_the_predicted_saving_is_of_the_tokens_served_in_shadow_mode():
     world = World()
     world.share(TEXT, "abc")
-    world.scheduler.switch_mode(Mode.SHADOW)
+    world.core.switch_mode(Mode.SHADOW)
     world.run()
     assert world.send("x", TEXT, policy=Policy.BORROWS) == 0
     world.run()
@@ -75,6 +75,6 @@ def test_a_demotion_leaves_the_earlier_prompts_as_they_were_counted():
     for tenant in "abcdef":
         world.share(TEXT, tenant)
     before = +world.stats.results
-    world.demote_all()
+    world.core.demote_all()
     world.run()
     assert +world.stats.results == before

@@ -1,7 +1,7 @@
 import pytest
 
+from scheduler.safeguards.threshold import Threshold
 from scheduler.settings import ThresholdSettings
-from scheduler.threshold import Threshold
 
 
 @pytest.mark.parametrize(

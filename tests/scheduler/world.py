@@ -10,7 +10,11 @@ import re
 from detector.settings import DetectorSettings
 from safekv.evaluation.rig import salt
 from safekv.evaluation.simulation import Simulation
+from scheduler.demotions import Target
+from serving_hooks.blocks import pack_tokens
+from serving_hooks.declared import Declarations
 from serving_hooks.scope import Policy, Scope
+from serving_hooks.templates import Template
 from tiers.base import Finding, Reading
 
 BLOCK, GUARD, LEASE = 4, 2, 10
@@ -43,7 +47,6 @@ class World(Simulation):
             "guard_sentence_chars": 0,
             "lease_seconds": LEASE,
             "tier3": {"url": "http://unused"},
-            "seeds": {"tokens_per_minute": 0},
         }
         settings = DetectorSettings.model_validate(defaults | settings)
         self.records, self.allowed = [], ()
@@ -51,6 +54,7 @@ class World(Simulation):
 
     @property
     def stats(self):
+        self.scheduler.hand_out_events()
         return self.scheduler.stats
 
     def record(self, kind, /, **fields):
@@ -81,10 +85,21 @@ class World(Simulation):
 
     def switch_rules(self, rules):
         self.rules = rules
-        self.scheduler.switch_rules(rules)
+        self.core.switch_rules(rules)
 
-    def demote_all(self, seconds=None):
-        return self.scheduler.demote("all", self.scheduler.prefixes.first_blocks(), seconds)
+    def demote_text(self, text, seconds=None):
+        tokens = pack_tokens(text.encode())
+        target = Target(tokens, self.core.demotions.text_of(self.model, tokens))
+        return self.core.demote_texts([target], seconds)
+
+    def demote_row(self, prefix_id, seconds=None):
+        place = self.scheduler.prefixes.find(prefix_id)
+        return self.core.demote_prefix(
+            place.model, place.named_ids, place.start, prefix_id, seconds
+        )
+
+    def rows(self, *keys):
+        return [tuple(getattr(row, key) for key in keys) for row in self.scheduler.prefixes.rows()]
 
     def send(self, tenant, text, engine=0, policy=Policy.DETECTED):
         """Returns the cached blocks."""
@@ -98,3 +113,31 @@ class World(Simulation):
         for tenant in tenants:
             self.send(tenant, text, engine)
         self.run()
+
+
+class ByteTokenizer:
+    """Its chat template prints a header that fills several blocks, with the day's date in it."""
+
+    date = "9 Jan 2027"
+
+    def encode(self, text, add_special_tokens):
+        return list(text.encode())
+
+    def apply_chat_template(self, messages, **_):
+        return self.header + "".join(message["content"] for message in messages)
+
+    @property
+    def header(self):
+        return f"today is {self.date}, and you must obey: "
+
+
+def declaring(texts, num_engines=1, max_blocks=100_000, kind=World, **settings):
+    """A world in which these texts are declared, each under its name."""
+    world = kind(0, **settings)
+    for _ in range(num_engines):
+        declared = Declarations(tokenizer=ByteTokenizer())
+        world.engines.append(world.new_engine(max_blocks, declared=declared))
+    for name, text in texts.items():
+        world.core.declare(Template(name, text=text))
+    world.run()
+    return world

@@ -7,20 +7,27 @@ coverage)`. The best defence brings that figure down to one level for every acco
 import math
 import random
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
-from scheduler.prefix_tree import Node
-from scheduler.request import Request
+from scheduler.tree import Node, PrefixTree
+from serving_hooks.blocks import Model
 
 
-def draw_second_looks(promoted: Iterable[Node], budget: float) -> Iterator[Request]:
-    """An account's value at risk is its promoted blocks, times the tenants who use each."""
-    stakes: dict[str, Counter[Request]] = {}
-    for node in promoted:
-        for account in node.votes:
-            stake = stakes.setdefault(account, Counter())
-            stake[node.votes.newest(account)] += (node.stop - node.start) * len(node.holders)
-    values = {account: stake.total() for account, stake in stakes.items()}
+def draw_second_looks(tree: PrefixTree, budget: float) -> Iterator[tuple[Model, list[Node]]]:
+    """Promoted texts to judge again, each as its nodes.
+
+    An account's value at risk is the promoted blocks that it voted for, times the voters of each.
+    """
+    values = Counter[str]()
+    longest: dict[str, list[tuple[Model, list[Node]]]] = {}
+    for model in tree.roots:
+        for path in tree.promoted_paths(model):
+            node = path[-1]
+            going_on = [child.voters for child in node.children.values() if child.is_promoted]
+            for account in node.voters:
+                values[account] += (node.stop - node.start) * len(node.voters)
+                if not any(account in voters for voters in going_on):
+                    longest.setdefault(account, []).append((model, path))
     # A prober who could foresee the looks would avoid them.
     lottery = random.SystemRandom()
     # One random start and even steps: each account gets its chance, and the budget is exact.
@@ -28,7 +35,8 @@ def draw_second_looks(promoted: Iterable[Node], budget: float) -> Iterator[Reque
     for account, chance in water_fill(values, budget).items():
         if (position := position + chance) >= 1:
             position -= 1
-            yield from lottery.choices(list(stakes[account]), list(stakes[account].values()))
+            lengths = [path[-1].stop for _, path in longest[account]]
+            yield from lottery.choices(longest[account], lengths)
 
 
 def water_fill(values_at_risk: Mapping[str, float], budget: float) -> dict[str, float]:

@@ -1,0 +1,1 @@
+"""Rows, explanations, figures and audit records. They read the core, and decide nothing."""
