@@ -60,7 +60,7 @@ class SchedulerSettings(TierSettings):
     """How long a voter's prompt is kept in memory after its last turn."""
     vote_seconds: Seconds = 86400
     """How long a vote lasts after its last use. It is a keyed hash, and outlasts restarts."""
-    max_held_bytes: Annotated[ByteSize, Field, model_validator(ge=2**20)] = ByteSize(256 * 2**20)
+    max_held_bytes: Annotated[ByteSize, Field(ge=2**20)] = ByteSize(256 * 2**20)
     """The memory for held prompts, such as `256MiB`, and as much for votes."""
     second_looks_per_minute: Annotated[float, Field(ge=0, le=1e6)] = 0
     """The audit budget: how many promoted prompts are judged again at the strictest threshold."""

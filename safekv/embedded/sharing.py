@@ -4,12 +4,11 @@ from collections.abc import Callable, Sequence
 from hashlib import sha256
 from typing import Any
 
-from serving_hooks.borrower import Borrower, RequestState
-
 from safekv.embedded.cache import Path, PrefixCache
 from safekv.embedded.stores import BlockStore
 from safekv.embedded.tree import Creator
 from serving_hooks.blocks import BYTES_PER_TOKEN, Key, pack_tokens
+from serving_hooks.borrower import Borrower, RequestState
 from serving_hooks.hook import Hook, Prompt
 from serving_hooks.scope import Scope
 
