@@ -135,10 +135,11 @@ class Pins:
 
     def predict_loan(self, prompt: Prompt, *, declared_only: bool) -> int:
         """How many blocks the prompt would borrow if all planned seeds were pinned."""
-        listed, interval = self._declared if declared_only else self._shared, self._reserve.interval
+        listed = self._declared if declared_only else self._shared
         num_blocks = listed.match(tokens := prompt.head(listed.max_tokens))
-        if self._model.head(tokens, num_blocks) in self._seeds:
+        if not num_blocks or (head := self._model.head(tokens, num_blocks)) in self._seeds:
             return num_blocks
+        interval = self._reserve.interval_for(self._model.num_blocks(listed.first_from(head)))
         return num_blocks - num_blocks % (interval or self._reserve.alignment)
 
     def note_request(self, salt: str, loan: Loan | None) -> None:

@@ -50,6 +50,14 @@ class Reserve:
     """Stops are multiples of this."""
     interval: int = 0
     """The distance between stops, for layers that keep state only where a seed stops. Else 0."""
+    min_intervals: int = 0
+    """For a short prefix the interval is halved until so many fit, so that leaving midway gains."""
+
+    def interval_for(self, num_blocks: int) -> int:
+        interval = self.interval
+        while interval > self.alignment and interval * self.min_intervals > num_blocks:
+            interval //= 2
+        return interval
 
 
 def plan_seeds(
@@ -80,7 +88,8 @@ def plan_seeds(
 def _stops(reserve: Reserve, num_blocks: int, branches: set[int]) -> list[int]:
     """Where a prefix's seeds end. Only the list of shared prefixes decides that, and no prompt."""
     end = min(num_blocks, reserve.max_blocks)
-    regular = range(reserve.interval, end, reserve.interval) if reserve.interval else ()
+    interval = reserve.interval_for(end)
+    regular = range(interval, end, interval) if interval else ()
     stops = (min(stop, end) for stop in (*branches, *regular, end))
     return sorted({stop - stop % reserve.alignment for stop in stops} - {0})
 
