@@ -1,5 +1,6 @@
 """vLLM's real scheduler with no model behind it. Runs in vLLM's environment."""
 
+import copy
 import inspect
 import json
 from collections.abc import Callable, Sequence
@@ -49,13 +50,18 @@ class Rig:
         block_size: int = BLOCK_SIZE,
         is_async: bool = False,
         chunk_tokens: int = MAX_TOKENS,
+        max_model_len: int | None = None,
         scheduler: str | None = SCHEDULER,
         adjust: Callable[[Any], object] = lambda config: None,
     ) -> None:
         """`layers` names each group: full, sliding, chunked or mamba. `adjust` edits the config.
 
         Hashes are of `BLOCK_SIZE` tokens whatever `block_size` is, as under --prefix-match-unit.
+        By default the longest request takes about half of the pool.
         """
+        model = copy.copy(model)
+        half_pool = num_blocks * block_size // (2 * len(layers))
+        model.max_model_len = max_model_len or min(half_pool, MAX_TOKENS)
         config = configs.VllmConfig(
             model_config=model,
             device_config=configs.DeviceConfig("cpu"),
@@ -63,7 +69,7 @@ class Rig:
             scheduler_config=configs.SchedulerConfig(
                 max_num_seqs=8,
                 max_num_batched_tokens=chunk_tokens,
-                max_model_len=MAX_TOKENS,
+                max_model_len=model.max_model_len,
                 is_encoder_decoder=False,
                 scheduler_cls=scheduler,
             ),

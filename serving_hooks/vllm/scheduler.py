@@ -1,6 +1,7 @@
 """The class that vLLM loads: its own scheduler, with the hook started and stepped."""
 
 import copy
+import dataclasses
 import logging
 from collections.abc import Sequence
 from typing import Any
@@ -14,70 +15,84 @@ from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.request import Request, RequestStatus
 
 from serving_hooks.blocks import Model
-from serving_hooks.borrower import Borrower, describe_fault
-from serving_hooks.hook import Hook
-from serving_hooks.scope import single_use_salt
+from serving_hooks.faults import describe_fault
+from serving_hooks.hook import Hook, Reserve
+from serving_hooks.scope import SEED_SALT, single_use_salt
 from serving_hooks.settings import HookSettings
 from serving_hooks.templates import TemplateError
 from serving_hooks.vllm import self_check, support
 from serving_hooks.vllm.lending import Lending
-from serving_hooks.vllm.requests import lookahead_of, prefill_request
+from serving_hooks.vllm.pinned import PinnedBlocks
+from serving_hooks.vllm.requests import lookahead_of, prefill_request, salt_of
 from serving_hooks.vllm.seeds import Seeder
 from serving_hooks.wire import Mode
 
 logger = logging.getLogger(__name__)
 
+_NO_RESERVE = (
+    "the KV pool has no room for pinned prefixes beside one request of --max-model-len, or "
+    "SAFEKV_RESERVE is 0"
+)
+
 
 class _BorrowingScheduler(Scheduler):  # type: ignore[misc]
     """Keeps tenants apart, and shares once `lend` has been called."""
 
-    borrower: Borrower | None = None
-    lending: Lending | None = None
-    _seeder: Seeder | None = None
+    hook: Hook | None = None
+    seeder: Seeder | None = None
 
-    def lend(self, borrower: Borrower) -> None:
-        self._seeder = Seeder(self, borrower.hook)
-        self.lending = Lending(self.kv_cache_manager, borrower)
-        self.borrower = borrower
+    def lend(self, hook: Hook, pinned: PinnedBlocks) -> Seeder:
+        Lending(self, hook, pinned)
+        self.hook, self.seeder = hook, Seeder(self, hook, pinned)
+        return self.seeder
 
     def add_request(self, request: Request) -> None:
         # The next part of a streamed input comes under a known id, and joins that request.
-        if not request.cache_salt and request.request_id not in self.requests:
+        if salt_of(request) in ("", SEED_SALT) and request.request_id not in self.requests:
             request.cache_salt = single_use_salt()
             request.block_hashes.clear()
             request.update_block_hashes()
         super().add_request(request)
 
     def has_requests(self) -> bool:
-        return bool(super().has_requests() or (self._seeder and self._seeder.has_work))
+        return bool(super().has_requests() or (self.seeder and self.seeder.has_work))
 
     def schedule(self, *args: Any, **kwargs: Any) -> Any:
-        self.before_step()
-        output = super().schedule(*args, **kwargs)
-        self.after_step()
-        return output
+        self.step_hook()
+        return super().schedule(*args, **kwargs)
 
-    def before_step(self) -> None:
-        if not (borrower := self.borrower):
+    def step_hook(self) -> None:
+        if not (hook := self.hook):
             return
-        with borrower.guard:
+        with hook.guard:
             busy_slots = sum(self.get_request_counts()) / self.max_num_running_reqs
-            load = max(busy_slots, self.kv_cache_manager.usage)
-            if self._seeder:
-                self._seeder.step(load)
-            else:
-                borrower.hook.step(load)
+            hook.step(max(busy_slots, self.kv_cache_manager.usage))
+            if self.seeder:
+                self.seeder.start_next()
 
-    def after_step(self) -> None:
-        if self.borrower and self.lending and self._seeder:
-            with self.borrower.guard:
-                self.lending.record_admitted()
-                self._seeder.mark_boundaries()
+    def reset_prefix_cache(
+        self, reset_running_requests: bool = False, *args: Any, **kw: Any
+    ) -> Any:
+        if self.seeder:
+            self.seeder.release_blocks(will_preempt=reset_running_requests)
+        return super().reset_prefix_cache(reset_running_requests, *args, **kw)
 
     def shutdown(self) -> None:
-        if self.borrower:
-            self.borrower.hook.close()
+        if self.hook:
+            self.hook.close()
         super().shutdown()
+
+    def _enqueue_waiting_request(self, request: Request) -> None:
+        # A prefix may have many stops, and each would otherwise wait out the whole queue.
+        if request.cache_salt == SEED_SALT:
+            self.waiting.prepend_request(request)
+        else:
+            super()._enqueue_waiting_request(request)
+
+    def _free_request(self, request: Request, *args: Any, **kwargs: Any) -> Any:
+        if self.seeder:
+            self.seeder.finish(request)
+        return super()._free_request(request, *args, **kwargs)
 
 
 class SafeKVScheduler(_BorrowingScheduler):
@@ -97,28 +112,34 @@ class SafeKVScheduler(_BorrowingScheduler):
             raise support.RefusedError("this vLLM gives no way to salt a request that has no salt.")
         super().__init__(vllm_config, *args, **kwargs)
 
-        reason = ""
+        reason, pinned, reserve = "", None, Reserve()
         try:
             reason = support.why_isolated(self)
             if vllm.__version__.partition("+")[0] not in support.TESTED_VERSIONS:
                 self._check_on_a_spare(args, kwargs, will_lend=not reason)
+            if not reason:
+                pinned = PinnedBlocks(self)
+                reserve = pinned.reserve(settings.reserve)
+                reason = "" if reserve.size else _NO_RESERVE
         except support.RefusedError:
             raise
         except Exception as error:
             reason = reason or _failed_at_start(error)
         try:
-            hook = self._start_hook(settings, reason)
-            self.borrower = Borrower(hook)
-            if not reason:
-                self.lend(self.borrower)
+            self.hook = self._start_hook(settings, reserve, reason)
+            if pinned and not reason:
+                self.lend(self.hook, pinned)
         except TemplateError as error:
             raise support.RefusedError(f"SAFEKV_DECLARED: {error}") from None
         except Exception as error:
             _log_isolated(reason or _failed_at_start(error))
         else:
-            _log_start(settings, reason, hook)
+            _log_start(settings, reason, self.hook)
+            if not reason:
+                pool = self.kv_cache_config.num_blocks
+                logger.info("SafeKV may pin %d of the pool's %d blocks.", reserve.size, pool)
 
-    def _start_hook(self, settings: HookSettings, isolated_because: str) -> Hook:
+    def _start_hook(self, settings: HookSettings, reserve: Reserve, isolated_because: str) -> Hook:
         config = self.vllm_config
         if rank := config.parallel_config.data_parallel_index:
             name = f"{settings.engine_name[:120]}/{rank}"
@@ -128,9 +149,9 @@ class SafeKVScheduler(_BorrowingScheduler):
             cached_tokenizer_from_config(config.model_config),
             self.hash_block_size,
             settings,
+            reserve,
             lookahead=lookahead_of(self),
             isolated_because=isolated_because,
-            needs_seeds=support.keeps_sparse_state(self),
         )
 
     def _check_on_a_spare(self, args: Any, kwargs: Any, *, will_lend: bool) -> None:
@@ -145,22 +166,31 @@ class SafeKVScheduler(_BorrowingScheduler):
         # The engine seeds its hashes after it has built its scheduler, and will seed them again.
         kv_cache_utils.init_none_hash(sha256)
 
-        def serve(token_ids: Sequence[int], salt: str | None) -> self_check.Served:
-            request = prefill_request(spare, token_ids, salt)
-            spare.add_request(request)
+        def run_all() -> list[Any]:
             admitted = []
             while (step := spare.schedule()).total_num_scheduled_tokens:
                 admitted += step.scheduled_new_reqs
-            spare.finish_requests(request.request_id, RequestStatus.FINISHED_ABORTED)
-            if len(admitted) != 1 or spare.kv_cache_manager.usage:
+            spare.finish_requests(None, RequestStatus.FINISHED_LENGTH_CAPPED)
+            return admitted
+
+        def serve(token_ids: Sequence[int], salt: str | None) -> int:
+            while run_all():
+                pass
+            usage = spare.kv_cache_manager.usage
+            spare.add_request(prefill_request(spare, token_ids, salt))
+            if len(admitted := run_all()) != 1 or spare.kv_cache_manager.usage != usage:
                 raise self_check.SelfCheckError("a request did not run and free its blocks")
-            return self_check.Served(admitted[0].num_computed_tokens, request.block_hashes)
+            return int(admitted[0].num_computed_tokens)
 
         self_check.check_isolation(serve, self.block_size, lookahead_of(self))
         if will_lend:
             model = Model("", b"", self.hash_block_size, lookahead_of(self))
-            hook = Hook(model, HookSettings())
-            spare.lend(Borrower(hook))
+            pinned = PinnedBlocks(spare)
+            whole_pool = dataclasses.replace(
+                pinned.reserve(1), size=self.kv_cache_config.num_blocks
+            )
+            hook = Hook(model, HookSettings(), whole_pool)
+            spare.lend(hook, pinned).is_lockstep = False
             self_check.check_lending(serve, hook, self.block_size)
         logger.info(
             "SafeKV is not tested on vLLM %s, which passed the self-check.", vllm.__version__

@@ -28,8 +28,8 @@ ISOLATED_CONNECTORS = {
     "HiSparseConnector": "keeps blocks in a pool of its own",
     "LMCacheMPConnector": "makes its keys outside vLLM",
     "PrefillBenchConnector": "fills blocks with dummy values",
-    "SimpleCPUOffloadConnector": "stores a block under its lender's hash",
-    "UMBPStoreConnector": "stores a block under its lender's hash",
+    "SimpleCPUOffloadConnector": "stores a block under the hash that it was computed with",
+    "UMBPStoreConnector": "stores a block under the hash that it was computed with",
 }
 _SALTED_LMCACHE = "0.5.7"
 """The oldest version whose source was read to have the salt in every key."""
@@ -51,14 +51,16 @@ _PRIVATE_DRAFTERS = {
     "single_forward",
 }
 # Each of these finds its blocks through the one pool's `get_cached_block`, or caches none.
-_DENSE_MANAGERS = {
+_LENDING_MANAGERS = {
     "ChunkedLocalAttentionManager",
     "CircularBufferManager",
+    "DFlashSlidingWindowManager",
     "FullAttentionManager",
+    "MambaManager",
     "RSWAManager",
     "SinkFullAttentionManager",
+    "SlidingWindowManager",
 }
-_SPARSE_MANAGERS = {"DFlashSlidingWindowManager", "MambaManager", "SlidingWindowManager"}
 
 
 class RefusedError(ValueError):
@@ -96,7 +98,10 @@ def why_isolated(scheduler: Any) -> str:
     config = scheduler.vllm_config
     if not config.cache_config.enable_prefix_caching:
         return "prefix caching is off"
-    if unknown := _managers(scheduler) - _DENSE_MANAGERS - _SPARSE_MANAGERS:
+    if config.model_config.runner_type != "generate":
+        return "a pooling model cannot run the requests that compute shared prefixes"
+    managers = scheduler.kv_cache_manager.coordinator.single_type_managers
+    if unknown := {type(manager).__name__ for manager in managers} - _LENDING_MANAGERS:
         return f"the hook cannot lend the blocks of {min(unknown)}"
     for connector in _connectors(config):
         if connector in ISOLATED_CONNECTORS:
@@ -110,16 +115,6 @@ def why_isolated(scheduler: Any) -> str:
     if config.model_config.skip_tokenizer_init:
         return "without a tokenizer, the detector cannot read prompts"
     return ""
-
-
-def keeps_sparse_state(scheduler: Any) -> bool:
-    """Whether a prompt leaves some layers' state only where it ends, not at each block."""
-    return bool(_managers(scheduler) & _SPARSE_MANAGERS)
-
-
-def _managers(scheduler: Any) -> set[str]:
-    managers = scheduler.kv_cache_manager.coordinator.single_type_managers
-    return {type(manager).__name__ for manager in managers}
 
 
 def _check_connector(name: str) -> None:

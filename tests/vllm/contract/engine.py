@@ -1,4 +1,4 @@
-from functools import cached_property, partial
+from functools import cached_property
 
 import pytest
 from vllm.config import KVTransferConfig, VllmConfig
@@ -6,11 +6,8 @@ from vllm.distributed.kv_transfer.kv_connector.v1.offloading.common import Offlo
 from vllm.v1.outputs import KVConnectorOutput
 
 from safekv.evaluation.vllm_rig import BLOCK_SIZE, Rig
-from serving_hooks import wire
-from serving_hooks.blocks import pack_tokens
 from serving_hooks.scope import Policy, derive_salt
-from serving_hooks.vllm.requests import describe
-from serving_hooks.vllm.self_check import ScriptedDetector
+from serving_hooks.scripted import ScriptedDetector
 
 HEAD = list(range(4 * BLOCK_SIZE))
 PROMPT = HEAD + [200] * (2 * BLOCK_SIZE + 1)
@@ -73,7 +70,7 @@ LAYOUTS = [
 class Engine(Rig):
     @property
     def hook(self):
-        return self.scheduler.borrower.hook
+        return self.scheduler.hook
 
     @cached_property
     def detector(self):
@@ -106,22 +103,26 @@ class Engine(Rig):
         self.last_request = self.request(token_ids, salt(tenant), **fields)
         return self.serve(self.last_request) / BLOCK_SIZE
 
-    def promote(self, request, num_blocks):
-        prompt = describe(request)
-        keys = prompt.keys[:num_blocks]
-        return self.detector.promote(prompt.token_ids, prompt.scope.account, keys, prompt.adapter)
-
-    def order_seed(self, token_ids, adapter=""):
-        self.detector.order(partial(wire.Seed, adapter=adapter, tokens=pack_tokens(token_ids)))
-
-    def share_head(self, **fields):
-        assert self.ask("owner", **fields) == 0
-        return self.promote(self.last_request, 4)
-
-    def seed_head(self):
-        self.order_seed(PROMPT[: len(HEAD) + self.lookahead])
-        self.finish(*self.plan())
+    def share(self, token_ids=None, **fields):
+        """Promote a prefix, by default the head and the tokens that a drafter reads, and seed it."""
+        token_ids = token_ids or PROMPT[: len(HEAD) + self.lookahead]
+        self.detector.promote(token_ids, **fields)
         self.drain()
+        return token_ids
+
+    @property
+    def pool(self):
+        return self.scheduler.kv_cache_manager.block_pool
+
+    @property
+    def num_held_blocks(self):
+        return len(self.pool.blocks) - 1 - self.pool.get_num_free_blocks()
+
+    @property
+    def is_all_pinned(self):
+        """What `safekv status` would say."""
+        pins = self.hook.hello().pins.values()
+        return bool(pins) and all(pin.tokens == pin.planned_tokens for pin in pins)
 
     def drain(self):
         while self.scheduler.has_requests():

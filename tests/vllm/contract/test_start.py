@@ -34,7 +34,7 @@ def events(**fields):
 
 
 def assert_isolated(engine):
-    assert engine.scheduler.lending is None
+    assert engine.scheduler.seeder is None
     assert [engine.ask("a"), engine.ask("a"), engine.ask("b")] == [0, 6, 0]
     assert [engine.serve(engine.request(PROMPT, None)) for _ in range(2)] == [0, 0]
 
@@ -62,11 +62,13 @@ def whole_log(caplog):
         (connector("DecodeBenchConnector"), "DecodeBenchConnector fills"),
         (several("DecodeBenchConnector"), "DecodeBenchConnector fills"),
         (setting("cache_config.enable_prefix_caching", False), "prefix caching is off"),
+        (setting("model_config.runner_type", "pooling"), "a pooling model"),
+        ({"max_model_len": 255 * 16}, "beside one request of --max-model-len"),
     ],
 )
 def test_what_cannot_share_is_served_isolated_and_says_why(start, caplog, options, reason):
     engine = start(**options)
-    assert engine.scheduler.lending is None
+    assert engine.scheduler.seeder is None
     assert_says_why(engine, caplog.text, reason)
 
 
@@ -77,7 +79,7 @@ def test_a_model_with_no_tokenizer_is_served_isolated(start, model, monkeypatch,
 
 
 def test_an_unknown_kind_of_layer_is_served_isolated(start, monkeypatch, caplog):
-    monkeypatch.setattr(support, "_SPARSE_MANAGERS", set())
+    monkeypatch.setattr(support, "_LENDING_MANAGERS", {"FullAttentionManager"})
     assert_isolated(engine := start(layers=["full", "mamba"]))
     assert_says_why(engine, caplog.text, "MambaManager")
 
@@ -103,7 +105,7 @@ def test_nor_does_it_when_the_mode_lends_nothing(start, monkeypatch, caplog, mod
 )
 def test_a_drafter_that_reads_one_request_alone_shares(start, options):
     engine = start(**options)
-    engine.share_head()
+    engine.share()
     assert engine.ask("a") == 4
 
 
@@ -117,7 +119,7 @@ def test_eagle_lends_no_block_that_depends_on_a_private_token(start, caplog):
     if not engine.lookahead:
         assert_says_why(engine, caplog.text, "only from 0.35 on")
         return
-    engine.share_head()
+    engine.share()
     assert engine.ask("a") == 4
     # The same four blocks, and another token after them.
     assert engine.ask("b", PROMPT[:64] + [201] * 33) == 3
@@ -172,31 +174,38 @@ def test_lmcache_may_run_from_the_version_that_was_read(
 def test_kv_events_may_reach_a_trusted_network_alone(start, monkeypatch):
     monkeypatch.setattr(EventPublisherFactory, "create", lambda *_: MagicMock())
     monkeypatch.setenv("SAFEKV_TRUSTED_NETWORK", "192.0.2.0/25, 198.51.100.0/24")
-    assert start(**events(endpoint="tcp://192.0.2.1:5557")).scheduler.lending
+    assert start(**events(endpoint="tcp://192.0.2.1:5557")).scheduler.seeder
     with pytest.raises(RefusedError, match=r"reaches 192\.0\.2\.200"):
         start(**events(endpoint="tcp://192.0.2.200:5557"))
     monkeypatch.setenv("SAFEKV_TRUSTED_NETWORK", "0.0.0.0/0")
-    assert start(**events(endpoint="tcp://*:5557")).scheduler.lending
+    assert start(**events(endpoint="tcp://*:5557")).scheduler.seeder
     monkeypatch.setenv("SAFEKV_TRUSTED_NETWORK", "my network")
     with pytest.raises(RefusedError, match="SAFEKV_TRUSTED_NETWORK: 'my network'"):
         start(**events())
 
 
-@pytest.mark.parametrize("variable", ["SAFEKV_MAX_INDEXED_BLOCKS", "SAFEKV_DECLARED"])
+@pytest.mark.parametrize("variable", ["SAFEKV_RESERVE", "SAFEKV_DECLARED"])
 def test_a_bad_setting_is_named(start, monkeypatch, variable):
     monkeypatch.setenv(variable, "nonsense")
     with pytest.raises(RefusedError, match=variable):
         start()
 
 
-def test_a_declared_prefix_is_shared_with_no_detector(start, monkeypatch, tmp_path, model):
+@pytest.mark.parametrize("options", LAYOUTS)
+def test_with_no_detector_a_declared_prefix_is_pinned_at_start_and_its_first_tenant_borrows(
+    start, monkeypatch, tmp_path, model, options
+):
     public = "Answer in plain language. " * 2
     path = tmp_path / "declared.toml"
     path.write_text(f'version = 1\n[[prefixes]]\nname = "a"\ntext = "{public}{{{{field}}}}"')
     monkeypatch.setenv("SAFEKV_DECLARED", str(path))
     monkeypatch.delenv("SAFEKV_DETECTOR")
-    engine, tokens = start(), cached_tokenizer_from_config(model).encode(public + "private " * 5)
-    assert [engine.ask(tenant, tokens) for tenant in "aba"] == [0, 3, 5]
+    engine = start(**options)
+    assert not engine.is_all_pinned
+    engine.drain()
+    assert engine.is_all_pinned
+    tokens = cached_tokenizer_from_config(model).encode(public + "private " * 5)
+    assert [engine.ask(tenant, tokens) for tenant in "aba"] == [3, 3, 5]
 
 
 def test_each_connector_of_this_version_has_its_row_in_the_docs(pytestconfig):
@@ -217,7 +226,7 @@ def test_an_untested_version_shares_after_a_check(start, untested, caplog, is_as
     engine = start(is_async=is_async, chunk_tokens=chunk_tokens)
     assert "passed the self-check" in caplog.text
     assert len(engine.scheduler.kv_cache_manager.block_pool.cached_block_hash_to_block) == 0
-    engine.share_head()
+    engine.share()
     assert engine.ask("a") == 4
 
 
