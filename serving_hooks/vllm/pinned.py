@@ -41,7 +41,7 @@ class PinnedBlocks:
             for group, config in zip(self._groups, configs, strict=True)
             if getattr(config, "kv_cache_spec", config).prefix_cacheable
         ]
-        self._blocks: list[dict[bytes, Any]] = [{} for _ in self._groups]
+        self.blocks: list[dict[bytes, Any]] = [{} for _ in self._groups]
         """For each group, by hash."""
         self._num_seeds = Counter[tuple[int, bytes]]()
         self._identities = set[int]()
@@ -81,9 +81,9 @@ class PinnedBlocks:
                     continue
                 name = pin.hashes[min(place * group.block_size // self._unit, num_blocks) - 1]
                 pin.held.append((number, name))
-                if name not in self._blocks[number]:
+                if name not in self.blocks[number]:
                     self._pool.touch([block])
-                    self._blocks[number][name] = block
+                    self.blocks[number][name] = block
                     self._identities.add(id(block))
         self._num_seeds.update(pin.held)
         return pin
@@ -94,13 +94,13 @@ class PinnedBlocks:
             self._num_seeds[number, name] -= 1
             if not self._num_seeds[number, name]:
                 del self._num_seeds[number, name]
-                released.append(self._blocks[number].pop(name))
+                released.append(self.blocks[number].pop(name))
         self._identities.difference_update(map(id, released))
         self._pool.free_blocks(released)
 
     def reader(self, request: Request, loan: Loan) -> Callable[[bytes, list[int]], Any]:
         """A `get_cached_block` that gives the request's own blocks, or else the loan's."""
-        get_own, pinned = self._pool.get_cached_block, self._blocks
+        get_own, pinned = self._pool.get_cached_block, self.blocks
         lent = dict(zip(request.block_hashes, loan.seed.pin.hashes[: loan.num_blocks]))  # noqa: B905
 
         def get_cached_block(own_hash: bytes, group_ids: list[int]) -> Any:
@@ -115,7 +115,7 @@ class PinnedBlocks:
         return get_cached_block
 
     def count_borrowed(self, found: Sequence[Sequence[Any]], num_tokens: int) -> int:
-        """The tokens of a hit that pinned blocks supply. A window or state stands for all before."""
+        """The tokens of a hit that are lent. A window or a state stands for all before it."""
         most = 0
         for group, blocks in zip(self._groups, found, strict=True):
             if num_lent := len(self._identities.intersection(map(id, blocks))):

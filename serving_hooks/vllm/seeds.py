@@ -20,7 +20,7 @@ from serving_hooks.vllm.requests import prefill_request
 
 class Seeder:
     def __init__(self, scheduler: Any, hook: Hook, pinned: PinnedBlocks) -> None:
-        self._scheduler, self._hook, self._pinned = scheduler, hook, pinned
+        self._scheduler, self._hook, self.pinned = scheduler, hook, pinned
         self._seed: Seed | None = None
         self._request: Request | None = None
         """None while a seed that was aborted, as by a pause, waits to run again."""
@@ -60,7 +60,7 @@ class Seeder:
         self._seed = pin = None
         if request.status != RequestStatus.FINISHED_ERROR:
             with self._hook.guard:
-                pin = self._pinned.pin(request, seed.num_blocks)
+                pin = self.pinned.pin(request, seed.num_blocks)
         self._hook.finish_seed(seed, pin, self._num_new_tokens)
 
     def release_blocks(self, *, will_preempt: bool) -> None:
@@ -78,7 +78,7 @@ class Seeder:
         # A worker that fails on a request stops the engine.
         if max(token_ids) < scheduler.vllm_config.model_config.get_vocab_size():
             request = prefill_request(scheduler, token_ids, SEED_SALT)
-            num_cached = self._pinned.count_cached(request, seed.num_blocks)
+            num_cached = self.pinned.count_cached(request, seed.num_blocks)
             # vLLM's own method, as SafeKV's takes this salt away.
             Scheduler.add_request(scheduler, request)
             self._seed, self._request = seed, request

@@ -1,6 +1,7 @@
 from functools import cached_property
 
 import pytest
+from vllm import SamplingParams
 from vllm.config import KVTransferConfig, VllmConfig
 from vllm.distributed.kv_transfer.kv_connector.v1.offloading.common import OffloadingWorkerMetadata
 from vllm.v1.outputs import KVConnectorOutput
@@ -40,6 +41,10 @@ def connector(name, **fields):
 
 def offloading():
     return connector("OffloadingConnector", kv_connector_extra_config={"cpu_bytes_to_use": 2**19})
+
+
+def transfer(**fields):
+    return SamplingParams(max_tokens=1, extra_args={"kv_transfer_params": fields})
 
 
 def layout(*values, name, **options):
@@ -104,11 +109,18 @@ class Engine(Rig):
         return self.serve(self.last_request) / BLOCK_SIZE
 
     def share(self, token_ids=None, **fields):
-        """Promote a prefix, by default the head and the tokens that a drafter reads, and seed it."""
+        """Promote and seed a prefix: by default the head, and the tokens that a drafter reads."""
         token_ids = token_ids or PROMPT[: len(HEAD) + self.lookahead]
         self.detector.promote(token_ids, **fields)
         self.drain()
         return token_ids
+
+    def lapse(self):
+        self.detector.renew(seconds=1e-9)
+
+    def turn_cache_over(self):
+        """Others' requests take every block that is not held."""
+        self.pool.free_blocks(self.pool.get_new_blocks(self.pool.get_num_free_blocks()))
 
     @property
     def pool(self):

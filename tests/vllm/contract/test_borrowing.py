@@ -11,7 +11,7 @@ from vllm.v1.core.kv_cache_utils import maybe_convert_block_hash
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 
 from safekv.evaluation.vllm_rig import BLOCK_SIZE
-from serving_hooks.scope import Policy
+from serving_hooks.scope import SEED_SALT, Policy, Scope
 from tests.vllm.contract.engine import HEAD, PROMPT, salt
 
 
@@ -23,9 +23,9 @@ def test_one_flag_serves_both_kinds_of_scheduling(engine, is_async):
 def test_only_promoted_blocks_are_lent_and_only_until_the_demotion(start, is_async, chunk_tokens):
     engine = start(is_async=is_async, chunk_tokens=chunk_tokens)
     assert [engine.ask("early"), engine.ask("owner"), engine.ask("owner")] == [0, 0, 6]
-    digests = engine.promote(engine.last_request, 4)
+    engine.share()
     assert [engine.ask("borrower"), engine.ask("borrower")] == [4, 6]
-    engine.detector.demote(digests)
+    engine.detector.demote(HEAD)
     assert [engine.ask("late"), engine.ask("borrower"), engine.ask("owner")] == [0, 0, 6]
     assert engine.hook.counters["borrowed_tokens"] == 2 * len(HEAD)
 
@@ -33,48 +33,49 @@ def test_only_promoted_blocks_are_lent_and_only_until_the_demotion(start, is_asy
 def test_shadow_mode_lends_nothing_and_counts_what_it_would(start, monkeypatch):
     monkeypatch.setenv("SAFEKV_MODE", "shadow")
     engine = start()
-    engine.share_head()
+    engine.share()
     assert [engine.ask("a"), engine.ask("a")] == [0, 6]
     counters = engine.hook.counters
     assert (counters["shadow_tokens"], counters["borrowed_tokens"]) == (len(HEAD), 0)
 
 
-def test_a_lapsed_lease_ends_sharing(engine):
-    engine.share_head()
+def test_after_a_lapse_only_earlier_borrowers_borrow(engine):
+    engine.share()
     assert engine.ask("first") == 4
-    engine.detector.renew(0)
-    assert [engine.ask("second"), engine.ask("owner")] == [0, 6]
+    engine.lapse()
+    assert [engine.ask("second"), engine.ask("first")] == [0, 6]
 
 
-@pytest.mark.parametrize("no_salt", [None, ""])
-def test_a_request_with_no_salt_is_private_to_itself(engine, no_salt):
-    engine.share_head()
+@pytest.mark.parametrize("no_salt", [None, "", SEED_SALT, f"dynamo-cache-salt:{SEED_SALT}"])
+def test_a_request_with_no_salt_or_the_seeds_is_private_to_itself(engine, no_salt):
+    engine.share()
     assert [engine.serve(engine.request(PROMPT, no_salt)) for _ in range(2)] == [0, 0]
     assert engine.ask("a") == 4
 
 
 @pytest.mark.parametrize("own_salt", ["from-elsewhere", salt("a", policy=Policy.ISOLATED)])
 def test_a_foreign_or_isolated_salt_keeps_its_cache_and_shares_nothing(engine, own_salt):
-    engine.share_head()
+    engine.share()
     cached = [engine.serve(engine.request(PROMPT, own_salt)) for _ in range(2)]
     assert cached == [0, 6 * BLOCK_SIZE]
     assert engine.ask("a") == 4
 
 
-def test_blocks_are_lent_within_one_adapter(engine):
-    def ask(tenant, name, path):
-        return engine.ask(tenant, lora_request=LoRARequest(name, 1, path))
+def test_a_request_on_an_adapter_neither_borrows_nor_votes(engine):
+    engine.share()
+    legal = {"lora_request": LoRARequest("legal", 1, "/one")}
+    assert [engine.ask(tenant, **legal) for tenant in ("voter", "voter", "a")] == [0, 6, 0]
+    assert engine.hook.counters["adapter_requests"] == 3
+    assert engine.hook.mailbox.take_publish() is None
+    assert engine.ask("voter") == 4
+    assert engine.hook.mailbox.take_publish()
 
-    engine.share_head(lora_request=LoRARequest("legal", 1, "/one"))
-    assert ask("a", "medical", "/one") == 0
-    assert ask("b", "legal", "/repointed") == 0
-    assert engine.ask("c") == 0
-    assert ask("d", "legal", "/one") == 4
 
-
-def test_an_adapter_named_like_a_salt_reaches_nothing(engine):
-    engine.share_head()
-    adapter = LoRARequest(salt("owner"), 1, "/one")
+@pytest.mark.parametrize("name", [salt("owner"), SEED_SALT])
+def test_an_adapter_named_like_a_salt_reaches_nothing(engine, name):
+    engine.ask("owner")
+    engine.share()
+    adapter = LoRARequest(name, 1, "/one")
     for own_salt in (None, salt("prober")):
         assert engine.serve(engine.request(PROMPT, own_salt, lora_request=adapter)) == 0
     assert engine.ask("owner") == 6
@@ -88,17 +89,26 @@ def test_generated_tokens_are_never_handed_to_the_hook(engine):
     assert list(recorded[0].token_ids) == PROMPT
 
 
-def test_a_beam_search_step_borrows_and_does_not_lend(engine):
-    engine.share_head()
+def test_a_beam_search_step_borrows_and_does_not_vote(engine):
+    engine.share()
     recorded = engine.watch_records()
     step = SamplingParams(logprobs=4, max_tokens=1, detokenize=False)
     assert [engine.ask("a", params=step), engine.ask("a", [*PROMPT, 7], params=step)] == [4, 6]
     engine.ask("a")
-    assert [prompt.may_lend for prompt in recorded] == [False, False, True]
+    assert [prompt.may_vote for prompt in recorded] == [False, False, True]
+
+
+def test_dynamos_prefill_request_borrows_and_votes_under_its_tagged_salt(engine):
+    engine.share()
+    prefill = SamplingParams(max_tokens=1, min_tokens=1, detokenize=False)
+    tagged = [f"dynamo-cache-salt:{salt(tenant)}" for tenant in ("voter", "voter", "a")]
+    cached = [engine.serve(engine.request(PROMPT, one, prefill)) / BLOCK_SIZE for one in tagged]
+    assert cached == [4, 6, 4]
+    assert engine.hook.mailbox.take_publish().account == Scope.from_salt(salt("voter")).account
 
 
 def test_parallel_samples_all_borrow(engine):
-    engine.share_head()
+    engine.share()
     for _ in range(3):
         engine.scheduler.add_request(engine.request(PROMPT, salt("a")))
     step, _ = engine.plan()
@@ -118,7 +128,7 @@ def _embeddings_from(offset):
 
 @pytest.mark.parametrize("media", [_image_at, _embeddings_from])
 def test_nothing_is_shared_from_the_first_media_on(engine, media):
-    engine.share_head()
+    engine.share()
     engine.scheduler.max_num_encoder_input_tokens = 100
     cache = engine.scheduler.encoder_cache_manager
     engine.scheduler.encoder_cache_manager = type(cache)(cache_size=100)
@@ -128,14 +138,14 @@ def test_nothing_is_shared_from_the_first_media_on(engine, media):
 
 
 def test_a_prompt_of_embeddings_alone_shares_nothing(engine):
-    engine.share_head(token_ids=[0] * len(PROMPT))
+    engine.share([0] * len(HEAD))
     embeddings, recorded = torch.ones(len(PROMPT), 2), engine.watch_records()
     assert [engine.ask("a", None, prompt_embeds=embeddings) for _ in range(2)] == [0, 6]
     assert [len(prompt.token_ids) for prompt in recorded] == [0, 0]
 
 
 def test_a_streamed_input_shares_its_first_part_alone(engine):
-    engine.share_head()
+    engine.share()
     recorded = engine.watch_records()
     first = engine.request(PROMPT, salt("a"), resumable=True)
     assert engine.serve(first) == len(HEAD)
@@ -149,33 +159,35 @@ def test_a_streamed_input_shares_its_first_part_alone(engine):
 
 
 def test_a_request_that_skips_the_cache_borrows_nothing(engine):
-    engine.share_head()
+    engine.share()
     assert engine.ask("a", params=SamplingParams(max_tokens=1, prompt_logprobs=1)) == 0
     assert engine.hook.counters["borrowed_tokens"] == 0
 
 
-def test_after_a_cache_reset_the_next_copy_is_lent(engine):
-    engine.share_head()
-    assert engine.scheduler.reset_prefix_cache()
-    assert engine.ask("voter") == 0
-    engine.promote(engine.last_request, 4)
-    assert engine.ask("b") == 4
+def test_what_a_tenant_has_its_own_copy_of_does_not_count_as_borrowed(engine):
+    engine.ask("a", PROMPT[: BLOCK_SIZE + 1])
+    engine.share()
+    assert [engine.ask("a"), engine.ask("a")] == [4, 6]
+    (usage,) = engine.hook.mailbox.take_reuse().usage.values()
+    assert usage[1:] == ((1 + 3) * BLOCK_SIZE, (3 + 3) * BLOCK_SIZE)
 
 
-def test_a_request_that_waits_and_is_preempted_counts_once(start, is_async):
-    engine = start(is_async=is_async, num_blocks=14)
-    engine.share_head()
+def test_a_request_that_waits_and_is_preempted_counts_once(start, is_async, monkeypatch):
+    monkeypatch.setenv("SAFEKV_RESERVE", "0.3")
+    engine = start(is_async=is_async, num_blocks=18, max_model_len=12 * BLOCK_SIZE)
+    engine.share()
     params = SamplingParams(max_tokens=5 * BLOCK_SIZE, ignore_eos=True)
     requests = [engine.request(PROMPT, salt(tenant), params) for tenant in "abcd"]
     for request in requests:
         engine.scheduler.add_request(request)
     engine.drain()
     assert any(request.num_preemptions for request in requests)
-    assert engine.hook.counters["requests"] == 5
+    assert engine.hook.counters["requests"] == 4
+    assert engine.hook.counters["borrowed_tokens"] == 4 * len(HEAD)
 
 
 def test_the_hook_forgets_a_finished_request(engine):
-    engine.share_head()
+    engine.share()
     request = engine.request(PROMPT, salt("a"))
     engine.serve(request)
     engine.ask("b")
@@ -188,9 +200,7 @@ def test_the_hook_forgets_a_finished_request(engine):
 def test_each_data_parallel_rank_lends_its_own_blocks(start):
     first = start()
     second = start(adjust=lambda config: setattr(config.parallel_config, "data_parallel_index", 1))
-    first.ask("owner")
-    for rank in (first, second):
-        rank.promote(first.last_request, 4)
+    first.share()
     assert [first.ask("a"), second.ask("a")] == [4, 0]
     hellos = [rank.hook.hello() for rank in (first, second)]
     assert hellos[0].model == hellos[1].model
@@ -198,10 +208,10 @@ def test_each_data_parallel_rank_lends_its_own_blocks(start):
     assert hellos[1].name == f"{hellos[0].name}/1"
 
 
-def test_kv_events_never_name_a_lenders_block(start, tmp_path):
+def test_kv_events_never_name_a_seeds_block_for_a_borrower(start, tmp_path):
     events = KVEventsConfig(enable_kv_cache_events=True, endpoint=f"ipc://{tmp_path}/events")
     engine = start(adjust=lambda config: setattr(config, "kv_events_config", events))
-    engine.share_head()
+    engine.share()
     params = SamplingParams(max_tokens=1, extra_args={"kv_cache_report_mode": "full"})
     engine.scheduler.add_request(request := engine.request(PROMPT, salt("a"), params))
     engine.plan()

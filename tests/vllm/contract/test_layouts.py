@@ -1,15 +1,12 @@
-"""Lending and seeding on each layout of KV cache, and behind each connector that shares."""
-
-import threading
-from queue import Queue
+"""Lending on each layout of KV cache, and behind each connector that shares."""
 
 import pytest
-from vllm import SamplingParams
-from vllm.v1.core.sched.interface import PauseState
 from vllm.v1.outputs import KVConnectorOutput
 
 from safekv.evaluation.vllm_rig import BLOCK_SIZE
-from tests.vllm.contract.engine import HEAD, LAYOUTS, PROMPT, connector, offloading, salt
+from tests.vllm.contract.engine import (
+    HEAD, LAYOUTS, PROMPT, connector, offloading, salt, transfer
+)
 
 MAMBA = {"layers": ["full", "mamba"]}
 
@@ -17,155 +14,145 @@ MAMBA = {"layers": ["full", "mamba"]}
 @pytest.mark.parametrize("options", LAYOUTS)
 def test_a_seed_is_lent_until_the_demotion(start, is_async, options):
     engine = start(is_async=is_async, **options)
-    digests = engine.share_head()
-    engine.seed_head()
+    engine.ask("owner")
+    head = engine.share()
     assert [engine.ask("a"), engine.ask("b")] == [4, 4]
     assert engine.hook.counters["borrowed_tokens"] == 2 * len(HEAD)
     own = engine.ask("owner")
     assert engine.ask("a") == own > 4
-    engine.detector.demote(digests)
+    engine.detector.demote(head)
     assert [engine.ask("c"), engine.ask("owner")] == [0, own]
-    assert engine.hook.counters["hook_faults"] == 0
+    engine.drain()
+    assert engine.hook.counters["hook_faults"] == engine.num_held_blocks == 0
 
 
 @pytest.mark.parametrize("options", LAYOUTS)
-@pytest.mark.parametrize("victim", ["owner", "default"])
-def test_a_right_guess_looks_like_a_wrong_one(start, options, victim):
+def test_a_right_guess_looks_like_a_wrong_one(start, options):
     def served(secret, guess, place):
         def prompt(token):
             return PROMPT[:place] + [token] + [200] * 50
 
         engine.scheduler.reset_prefix_cache(reset_connector=bool(engine.scheduler.connector))
-        engine.ask("owner", PROMPT)
-        engine.ask(victim, prompt(secret))
-        engine.seed_head()
+        engine.ask("voter", prompt(secret))
+        engine.drain()
+        engine.ask("default", prompt(secret))
         return [engine.ask(f"prober {number}", prompt(guess)) for number in range(3)]
 
     engine = start(**options)
-    engine.share_head()
+    engine.share()
     for place in range(len(HEAD) + engine.lookahead, len(HEAD) + 2 * BLOCK_SIZE, 5):
         assert served(47, 47, place) == served(48, 47, place) == [4, 4, 4]
 
 
-@pytest.mark.parametrize("layers", [["full", "sliding"], ["full", "mamba"]])
-def test_with_no_seed_a_voter_that_recomputes_leaves_the_state_to_lend(start, layers):
-    engine = start(layers=layers)
-    engine.share_head()
-    assert [engine.ask("a"), engine.ask("b"), engine.ask("voter")] == [0, 0, 0]
-    engine.promote(engine.last_request, 4)
-    # The owner's own blocks, which lack that state, must not hide the voter's.
-    assert [engine.ask("c"), engine.ask("owner", HEAD + [201] * 40)] == [4, 4]
+@pytest.mark.parametrize("options", LAYOUTS)
+@pytest.mark.parametrize("num_blocks", [8, 100])
+def test_a_tenant_that_leaves_a_prefix_midway_gains(start, options, num_blocks):
+    engine = start(num_blocks=1024, **options)
+    prefix = engine.share([place % 199 for place in range(num_blocks * BLOCK_SIZE + 3)])
+    engine.turn_cache_over()
+    for common in (num_blocks * 3 // 8, num_blocks // 2, num_blocks - 1):
+        found = engine.ask(f"leaves at {common}", prefix[: common * BLOCK_SIZE + 3] + [200] * 40)
+        assert common - num_blocks / 4 < found <= common
 
 
-def test_a_part_filled_block_is_lent_by_a_seed_alone(start):
-    engine = start(**MAMBA, block_size=3 * BLOCK_SIZE)
-    engine.share_head(token_ids=HEAD + [200] * 9)
-    assert engine.ask("owner") == 4
-    assert engine.ask("a") < 4
-    engine.seed_head()
-    assert engine.ask("b") == 4
+@pytest.mark.parametrize("options", LAYOUTS)
+@pytest.mark.parametrize("is_pinned", [True, False], ids=["pinned", "control"])
+def test_eviction_does_not_show_which_prefix_is_in_use(start, monkeypatch, options, is_pinned):
+    monkeypatch.setenv("SAFEKV_RESERVE", "0.4")
+    engine = start(num_blocks=44 * len(options.get("layers", ["full"])), **options)
+    prefixes = [engine.share([token] * (len(HEAD) + engine.lookahead)) for token in (1, 2, 3)]
+    if not is_pinned:
+        _lend_without_pinning(engine, monkeypatch)
+    for turn in range(70):
+        assert engine.ask(f"victim's user {turn}", [*prefixes[1], *[200] * 9]) == 4
+        engine.ask(f"other {turn}", [100 + turn] * 40)
+    found = [engine.ask("prober", [*prefix, *[201] * 9]) for prefix in prefixes]
+    if is_pinned:
+        assert found == [4, 4, 4]
+    else:
+        assert found[0] == found[2] < found[1]
 
 
-def test_borrowers_later_turns_do_not_get_a_seeds_state_evicted(start):
-    engine = start(**MAMBA, num_blocks=40)
-    engine.share_head()
-    engine.seed_head()
-    assert [engine.ask("a", PROMPT + [7] * 40 * turn) for turn in range(3)] == [4, 6, 8]
-    pool = engine.scheduler.kv_cache_manager.block_pool
-    num_unused = sum(block.block_hash is None for block in pool.blocks[1:])
-    pool.free_blocks(pool.get_new_blocks(num_unused + 2))
-    assert engine.ask("b") == 4
+def _lend_without_pinning(engine, monkeypatch):
+    """The seeds' blocks join the queue for eviction, and are lent for as long as they last."""
+    pool = engine.pool
+    pool.free_blocks([block for block in pool.blocks[1:] if block.ref_cnt])
+
+    def reader(pinned, request, loan):
+        get = pool.get_cached_block
+        lent = dict(zip(request.block_hashes, loan.seed.pin.hashes, strict=False))
+        return lambda name, groups: get(name, groups) or get(lent.get(name, name), groups)
+
+    monkeypatch.setattr("serving_hooks.vllm.pinned.PinnedBlocks.reader", reader)
 
 
-def test_a_seed_wakes_an_idle_engine_unless_it_is_paused(start):
-    class EngineCore:
-        def __init__(self):
-            self.input_queue = Queue()
-            self.rig = start()
-
-    core = EngineCore()
-    engine, scheduler = core.rig, core.rig.scheduler
-    engine.share_head()
-    engine.drain()
-    scheduler.reset_prefix_cache()
-    scheduler.set_pause_state(PauseState.PAUSED_NEW)
-    engine.order_seed(HEAD)
-    threading.Thread(target=engine.hook.on_seed).start()
-    assert core.input_queue.get(timeout=30)[0].name == "WAKEUP"
-    assert not scheduler.has_requests()
-    scheduler.set_pause_state(PauseState.UNPAUSED)
-    engine.drain()
-    assert engine.ask("a") == 4
-
-
-@pytest.mark.parametrize(
-    ("token_ids", "adapter"), [(HEAD, "gone"), ([10**6] * 64, ""), ([1] * 2**16, "")]
-)
-def test_a_seed_that_could_stop_a_worker_is_not_run(start, token_ids, adapter):
-    engine = start()
-    engine.share_head()
-    engine.order_seed(token_ids, adapter)
-    engine.finish(*engine.plan())
-    assert not engine.scheduler.requests
-    assert engine.hook.counters["requests"] == 1
+@pytest.mark.parametrize("kind", ["sliding", "mamba"])
+def test_state_that_a_seed_left_in_the_cache_is_not_lent(start, kind):
+    engine = start(layers=["full", kind], num_blocks=1024)
+    prefix = [place % 199 for place in range(64 * BLOCK_SIZE)]
+    short, prompt = prefix[: 8 * BLOCK_SIZE], prefix[: 8 * BLOCK_SIZE] + [200]
+    engine.share(prefix)
+    engine.share(short)
+    assert engine.ask("a", prompt) == 8
+    engine.detector.demote(short)
+    assert engine.ask("b", prompt) == 0
 
 
 def test_a_borrower_loads_its_own_offloaded_blocks_after_the_lent_ones(start):
     engine = start(**offloading())
-    engine.share_head()
+    engine.share()
     assert engine.ask("a") == 4
     engine.drain()
     assert engine.scheduler.reset_prefix_cache()
-    assert engine.ask("stranger") == 0, "a lender that is only on the CPU lends nothing"
-    assert engine.ask("owner", [*HEAD, 1]) == 4
+    engine.drain()
+    assert engine.ask("stranger") == 4
     before = engine.hook.counters.copy()
     assert engine.ask("a") == 6
     assert engine.hook.counters["requests"] == before["requests"] + 1
     assert engine.hook.counters["borrowed_tokens"] == before["borrowed_tokens"] + len(HEAD)
 
 
-def _transfer(**fields):
-    return SamplingParams(max_tokens=1, extra_args={"kv_transfer_params": fields})
-
-
-def test_both_halves_of_a_split_over_nixl_borrow(start):
+def test_both_halves_of_a_split_over_nixl_borrow_and_the_first_alone_counts(start):
     prefill, decode = (start(**connector("NixlConnector")) for _ in range(2))
-    prefill.share_head()
-    decode.share_head()
-    (lent,) = _block_ids(decode, decode.last_request)
+    prefill.share()
+    decode.share()
+    lent = [block.block_id for block in decode.pool.blocks[1:] if block.ref_cnt]
 
     prefill.scheduler.add_request(
-        prefill.request(PROMPT, salt("a"), _transfer(do_remote_decode=True))
+        prefill.request(PROMPT, salt("voter"), transfer(do_remote_decode=True))
     )
     step, answer = prefill.plan()
     assert step.scheduled_new_reqs[0].num_computed_tokens == len(HEAD)
     (output,) = prefill.scheduler.update_from_output(step, answer)[0].outputs
-    assert output.kv_transfer_params["remote_block_ids"][0][:4] == lent[:4]
+    assert output.kv_transfer_params["remote_block_ids"][0][:4] == lent
 
-    request = decode.request(PROMPT, salt("a"), _transfer(**output.kv_transfer_params))
+    request = decode.request(PROMPT, salt("voter"), transfer(**output.kv_transfer_params))
     decode.scheduler.add_request(request)
     step, answer = decode.plan()
     (pull,) = step.kv_connector_metadata.reqs_to_recv.values()
     assert len(pull.local_block_ids[0]) == 3
     assert not set(pull.local_block_ids[0]) & set(lent), "a pull would overwrite a lent block"
-    assert decode.hook.counters["borrowed_tokens"] == len(HEAD)
     answer.kv_connector_output = KVConnectorOutput(finished_recving={request.request_id})
     decode.finish(step, answer)
     decode.drain()
-    assert [decode.ask("a"), decode.ask("b")] == [6, 4]
+    (usage,) = prefill.hook.mailbox.take_reuse().usage.values()
+    assert usage == (len(PROMPT), 0, len(HEAD))
+    assert prefill.hook.mailbox.take_publish()
+    assert decode.hook.mailbox.take_reuse() is decode.hook.mailbox.take_publish() is None
+    assert [decode.ask("voter"), decode.ask("b")] == [6, 4]
+
+
+def test_with_no_connector_a_request_that_claims_to_be_a_second_half_counts(start):
+    engine = start()
+    engine.ask("a", params=transfer(do_remote_prefill=True))
+    assert engine.hook.counters["requests"] == 1
 
 
 def test_a_hybrid_borrows_through_the_lookup_that_nixl_asks_for(start):
     engine = start(**MAMBA, **connector("NixlConnector"))
     assert engine.scheduler.connector.supports_divergent_local_hybrid_hits
-    digests = engine.share_head()
-    assert engine.ask("a") == 0, "the owner left no state where the head ends"
-    engine.seed_head()
+    engine.share()
     assert engine.ask("b") == 4
     assert engine.hook.counters["borrowed_tokens"] == len(HEAD)
-    engine.detector.demote(digests)
+    engine.detector.demote(HEAD)
     assert engine.ask("c") == 0
-
-
-def _block_ids(engine, request):
-    return engine.scheduler.kv_cache_manager.get_computed_blocks(request)[0].get_block_ids()

@@ -10,14 +10,15 @@ from vllm.lora.request import LoRARequest
 from vllm.v1.request import RequestStatus
 
 from safekv.evaluation.vllm_rig import BLOCK_SIZE
-from serving_hooks.scope import SEED_ACCOUNT, Policy, Scope
+from serving_hooks.scope import SEED_SALT, Policy
+from serving_hooks.wire import Mode
 from tests.vllm.contract.engine import LAYOUTS, salt
 
 NUM_STEPS = int(os.environ.get("SAFEKV_TEST_STEPS", 600))
-VOTERS = [salt(f"voter {number}") for number in range(3)]
-BORROWERS = [*VOTERS, salt("a"), salt("b")]
-SALTS = [*BORROWERS, salt("c", Policy.ISOLATED), "foreign", None]
-ADAPTERS = [None, None, None, LoRARequest("legal", 1, "/legal")]
+RESERVE = 0.3
+BORROWERS = [salt(tenant) for tenant in ("voter", "a", "b", "d")]
+SALTS = [*BORROWERS, salt("c", Policy.ISOLATED), "foreign", SEED_SALT, None]
+ADAPTERS = [None] * 5 + [LoRARequest("legal", 1, "/legal")]
 ADMITTED = (RequestStatus.RUNNING, RequestStatus.WAITING_FOR_REMOTE_KVS)
 
 
@@ -33,54 +34,45 @@ class Traffic:
         self.seen = Counter()
         self.written, self.offloaded = {}, {}
         """For each block, the salt that computed it, the adapter, and the tokens up to its end."""
-        self.senders, self.candidates, self.hits = {}, [], {}
-        self.promoted = {}
-        """For each prefix, its digest and the key of the copy that was granted last."""
-        self.lenders = defaultdict(set)
-        """For each prefix, since its last demotion."""
+        self.senders, self.hits = {}, {}
+        self.promoted = []
+        self.reserve = engine.scheduler.seeder.pinned.reserve(RESERVE).size
         self.borrowers = defaultdict(set)
+        """For each prefix, the salts that have been lent it."""
         self.is_leased = True
         self._look_up = self.scheduler._get_local_prefix_cache_hit
         self.scheduler._get_local_prefix_cache_hit = self.look_up_and_check_length
 
-    def send(self):
-        if len(self.scheduler.requests) > 16:
-            return
+    def text(self):
         tokens = []
         # Prompts branch inside a block and, for the lookahead's sake, just where one ends.
         for length in (27, 21, 27, 33)[: self.random.randint(1, 4)]:
             tokens += [self.random.choice([1, 1, 1, 2])] * length
+        return tokens
+
+    def send(self):
+        if len(self.scheduler.requests) > 16:
+            return
         params = SamplingParams(max_tokens=self.random.choice([1, 20, 70]), ignore_eos=True)
-        adapter = self.random.choice(ADAPTERS)
-        request = self.engine.request(
-            tokens, self.random.choice(SALTS), params, lora_request=adapter
-        )
+        own_salt, adapter = self.random.choice(SALTS), self.random.choice(ADAPTERS)
+        request = self.engine.request(self.text(), own_salt, params, lora_request=adapter)
         self.scheduler.add_request(request)
         self.senders[request.request_id] = request.cache_salt
-        if request.cache_salt in VOTERS:
-            self.candidates.append(request)
 
     def promote(self):
-        if not self.candidates:
-            return
-        request = self.random.choice(self.candidates[-8:])
-        digests = self.engine.promote(request, self.random.randint(1, 5))
-        for position, digest in enumerate(digests):
-            prefix = self.prefix(request, (position + 1) * BLOCK_SIZE)
-            self.promoted[prefix] = (digest, request.block_hashes[position])
-            self.lenders[prefix].add(request.cache_salt)
-        self.is_leased = True
-        if digests and not request.lora_request and self.random.random() < 0.2:
-            self.engine.order_seed(prefix[1])
+        if len(self.promoted) < 4 and (tokens := tuple(self.text())) not in self.promoted:
+            self.engine.detector.promote(tokens)
+            self.promoted.append(tokens)
+            self.is_leased = True
 
     def demote(self):
         if self.promoted:
-            prefix = self.random.choice(sorted(self.promoted))
-            self.engine.detector.demote([self.promoted.pop(prefix)[0]])
-            self.lenders[prefix].clear()
+            tokens = self.promoted.pop(self.random.randrange(len(self.promoted)))
+            self.engine.detector.demote(tokens)
+            self.is_leased = True
 
     def lapse(self):
-        self.engine.detector.renew(0)
+        self.engine.lapse()
         self.is_leased = False
 
     def abort(self):
@@ -98,30 +90,15 @@ class Traffic:
         tokens = (*request.prompt_token_ids, *[7] * 100)
         return request.lora_request is not None, tokens[: num_tokens + self.engine.lookahead]
 
-    def open_prefixes(self, request):
-        """The leading blocks of the prompt that are promoted, if the request may borrow at all."""
-        ends = range(BLOCK_SIZE, request.num_prompt_tokens - self.engine.lookahead + 1, BLOCK_SIZE)
-        for end in ends if request.cache_salt in BORROWERS else ():
-            if (prefix := self.prefix(request, end)) not in self.promoted:
-                return
-            yield prefix
+    def is_promoted(self, tokens):
+        return any(prefix[: len(tokens)] == tokens for prefix in self.promoted)
 
     def look_up_and_check_length(self, request, *args):
-        """No lookup finds less than its own blocks and the granted whole blocks would give."""
-        prefixes = self.open_prefixes(request) if self.is_leased else ()
-        pairs = zip(request.block_hashes, prefixes, strict=False)
-        stride = self.scheduler.block_size // BLOCK_SIZE
-        granted = dict([(key, self.promoted[p][1]) for key, p in pairs][stride - 1 :: stride])
-        stored, find = self.pool.get_cached_block, self.manager.coordinator.find_longest_cache_hit
+        """No lookup finds less than the request's own blocks would give."""
+        find = self.manager.coordinator.find_longest_cache_hit
         own = find(request.block_hashes, request.num_tokens - 1)[1]
-        self.pool.get_cached_block = lambda key, groups: (
-            stored(key, groups) or stored(granted.get(key, key), groups)
-        )
-        either = find(request.block_hashes, request.num_tokens - 1)[1]
-        del self.pool.get_cached_block
-
         hit = self._look_up(request, *args)
-        assert hit[1] >= max(own, either)
+        assert hit[1] >= own
         self.hits[request] = ([list(blocks) for blocks in hit[0].blocks], hit[1])
         return hit
 
@@ -173,7 +150,7 @@ class Traffic:
             self.seen["loaded"] += 1
 
     def check_hit(self, request, blocks_by_group, length):
-        prefixes, borrowed_until = list(self.open_prefixes(request)), 0
+        borrowed_until = 0
         self.seen["resumed"] += request.num_preemptions > 0
         for group, blocks in zip(self.groups, blocks_by_group, strict=True):
             for position, block in enumerate(blocks, 1):
@@ -187,24 +164,30 @@ class Traffic:
                 if writer == request.cache_salt:
                     self.seen["own"] += 1
                     continue
-                assert expected in prefixes, "a block was lent that is not promoted"
+                assert writer == SEED_SALT, "a tenant's block was lent"
+                assert block in self.pinned_blocks(), "a block was lent that is not pinned"
+                assert request.cache_salt in BORROWERS and not adapter
+                assert self.is_promoted(expected[1]), "a block was lent that is not promoted"
                 assert self.is_leased or request.cache_salt in self.borrowers[expected]
-                if Scope.from_salt(writer).account == SEED_ACCOUNT:
-                    self.seen["borrowed from a seed"] += 1
-                else:
-                    assert (adapter, tokens) in prefixes, "a lent block holds private tokens"
-                    assert writer in self.lenders[adapter, tokens]
-                    self.seen["borrowed from a voter"] += 1
+                self.seen["borrowed"] += 1
                 self.seen["borrowed on resuming"] += request.num_preemptions > 0
                 borrowed_until = max(borrowed_until, end)
-        for prefix in prefixes[: borrowed_until // BLOCK_SIZE]:
-            self.borrowers[prefix].add(request.cache_salt)
+        # A loan is remembered whole, also where this request had no use for its end.
+        for end in range(BLOCK_SIZE, request.num_prompt_tokens + 1, BLOCK_SIZE):
+            if borrowed_until and self.is_leased:
+                self.borrowers[self.prefix(request, end)].add(request.cache_salt)
+
+    def pinned_blocks(self):
+        return [block for group in self.scheduler.seeder.pinned.blocks for block in group.values()]
 
     def check_references(self):
         tables = (table for group in self.groups for table in group.req_to_blocks.values())
         holders = Counter(
             block.block_id for table in tables for block in table if not block.is_null
         )
+        holders.update(block.block_id for block in self.pinned_blocks())
+        assert len(self.pinned_blocks()) <= self.reserve
+        self.seen["over half of the reserve"] += len(self.pinned_blocks()) > self.reserve / 2
         counted = Counter({b.block_id: b.ref_cnt for b in self.pool.blocks[1:] if b.ref_cnt})
         assert holders <= counted
         free = [block.block_id for block in self.pool.free_block_queue.get_all_free_blocks()]
@@ -219,8 +202,8 @@ def run_traffic(engine, is_async, seed):
     traffic, in_flight = Traffic(engine, seed), deque()
     chances = {
         traffic.send: 0.25,
-        traffic.promote: 0.2,
-        traffic.demote: 0.05,
+        traffic.promote: 0.1,
+        traffic.demote: 0.03,
         traffic.lapse: 0.01,
         traffic.abort: 0.02,
         traffic.reset: 0.006,
@@ -238,21 +221,26 @@ def run_traffic(engine, is_async, seed):
     while engine.scheduler.has_requests():
         engine.finish(*traffic.step())
 
-    assert traffic.pool.get_num_free_blocks() == len(traffic.pool.blocks) - 1
+    assert engine.num_held_blocks == len(traffic.pinned_blocks())
+    engine.detector.renew(mode=Mode.OFF)
+    engine.drain()
+    assert engine.num_held_blocks == 0
     assert engine.hook.counters["hook_faults"] == 0
     return traffic.seen
 
 
 @pytest.mark.parametrize("options", LAYOUTS)
-def test_random_traffic(start, options):
+def test_random_traffic(start, monkeypatch, options):
+    monkeypatch.setenv("SAFEKV_RESERVE", str(RESERVE))
     layers = options.get("layers", ["full"])
-    num_blocks = sum(40 if kind == "full" else 10 for kind in layers) + 10 * ("full" not in layers)
+    num_blocks = sum(40 if kind == "full" else 15 for kind in layers) + 10 * ("full" not in layers)
     num_blocks //= 2 if "block_size" in options else 1
+    options = {"num_blocks": num_blocks, "max_model_len": 192, **options}
     seen = Counter()
     for seed, (is_async, chunk) in enumerate([(False, 4096), (True, 50)]):
-        engine = start(is_async=is_async, chunk_tokens=chunk, num_blocks=num_blocks, **options)
+        engine = start(is_async=is_async, chunk_tokens=chunk, **options)
         seen += run_traffic(engine, is_async, seed)
-    events = ["own", "borrowed from a voter", "borrowed from a seed", "resumed"]
+    events = ["own", "borrowed", "over half of the reserve", "resumed"]
     if layers == ["full"]:
         events.append("borrowed on resuming")
     for event in [*events, "loaded" if engine.scheduler.connector else "resets"]:
