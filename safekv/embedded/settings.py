@@ -40,6 +40,6 @@ class EmbeddedSettings(Section):
     max_context_tokens: Annotated[int, Field(ge=2)] = 8192
     """The most tokens in a prompt and its reply together. The model's own limit also holds."""
     max_waiting_requests: Annotated[int, Field(ge=0)] = 64
-    """Requests run one at a time. Once this many wait, the next gets status 503."""
+    """Requests run one at a time. Past this many waiting, the account with the most gets a 503."""
     cache: CacheSettings = CacheSettings()
     """The byte budgets of the KV cache."""

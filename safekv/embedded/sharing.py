@@ -1,4 +1,4 @@
-"""Where the hook meets the cache. Whatever goes wrong in the hook ends in per-tenant caching."""
+"""Joins the hook to the cache: which blocks a request reads, and how a seed is pinned."""
 
 from collections.abc import Callable, Sequence
 from hashlib import sha256
@@ -6,57 +6,63 @@ from typing import Any
 
 from safekv.embedded.cache import Path, PrefixCache
 from safekv.embedded.stores import BlockStore
-from safekv.embedded.tree import Creator
-from serving_hooks.blocks import BYTES_PER_TOKEN, Key, pack_tokens
-from serving_hooks.borrower import Borrower, RequestState
-from serving_hooks.hook import Hook, Prompt
-from serving_hooks.scope import Scope
+from safekv.embedded.tree import SEEDS, Creator, Key
+from serving_hooks.blocks import pack_tokens
+from serving_hooks.hook import Hook, Prompt, Reserve, Seed
 
 
 class SharedCache:
-    def __init__(self, hook: Hook, stores: Sequence[BlockStore]) -> None:
-        self.borrower = Borrower(hook)
-        self.cache = PrefixCache(stores, self.borrower.is_lent)
-        self._model = hook.model
+    def __init__(
+        self,
+        stores: Sequence[BlockStore],
+        new_hook: Callable[[Reserve], Hook],
+        reserve: float,
+        max_seed_blocks: int,
+    ) -> None:
+        """`reserve` is the share of the device that seeds may hold."""
+        self.cache = PrefixCache(stores)
+        size = int(stores[0].max_blocks * reserve)
+        self.hook = new_hook(Reserve(size, self.cache.release, max_blocks=max_seed_blocks))
 
     def acquire(self, salt: str, token_ids: Sequence[int]) -> Path:
-        """The cached start of a prompt. Call it once for each request."""
-        scope, size = Scope.from_salt(salt), self._model.block_size
-        creator = Creator(sha256(salt.encode()).digest(), scope.account)
-        request = RequestState(Prompt(scope, token_ids, self._keys(creator, token_ids)))
-        blocks, duplicates = self.cache.tree.blocks, self._duplicates(creator, request.prompt)
-        self.cache.note_duplicates(duplicates)
-        # It borrows in place of its duplicates, as only a loan outlasts a lapse of the lease.
-        lookup = self.borrower.look_up(request, lambda key: key in blocks and key not in duplicates)
+        """The cached start of a prompt: each block its own if it has one, and else a seed's."""
+        prompt, size = Prompt(salt, token_ids), self.hook.model.block_size
+        creator = Creator(sha256(salt.encode()).digest(), prompt.scope.account)
         # The last token is always computed, for its logits.
-        path = self.cache.acquire(creator, lookup.keys[: (len(token_ids) - 1) // size])
-        self.borrower.admit(request, len(path.blocks) * size)
+        keys = self._keys(creator, token_ids[:-1])
+        if loan := self.hook.look_up(prompt):
+            for position, lent in enumerate(self._keys(SEEDS, token_ids[: loan.num_blocks * size])):
+                if position < len(keys) and keys[position] not in self.cache.tree.blocks:
+                    keys[position] = lent
+        path = self.cache.acquire(creator, keys)
+        num_borrowed = sum(len(node.keys) for node in path.nodes() if not node.is_private)
+        self.hook.record(prompt, loan, len(path.blocks) * size, num_borrowed * size)
         return path
 
     def release(self, path: Path, token_ids: Sequence[int], kv_at: Callable[[int], Any]) -> None:
         """Keep the KV of `token_ids`, generated ones included, under the request's own keys."""
         try:
-            digests = list(self._model.digests("", pack_tokens(token_ids)))
-            self.cache.extend(path, self._keys(path.creator, token_ids), digests, kv_at)
+            self.cache.extend(path, self._keys(path.creator, token_ids), kv_at)
         finally:
             self.cache.release(path)
 
-    def _duplicates(self, creator: Creator, prompt: Prompt) -> dict[Key, Key]:
-        """If the device is nearly full, each own key that a lent one on the device can replace."""
-        blocks, device = self.cache.tree.blocks, self.cache.stores[0]
-        if device.num_blocks + len(prompt.keys) <= device.max_blocks:
-            return {}
+    def pin(self, seed: Seed, prefill: Callable[[Path, list[int]], Callable[[int], Any]]) -> None:
+        """Compute a seed, and hold its path until the hook unpins it.
 
-        def is_anothers(key: Key) -> bool:
-            node = blocks[key].node if key in blocks else None
-            return node is not None and node.tier == 0 and node.creator != creator
-
-        lent = self.borrower.look_up(RequestState(prompt), is_anothers).keys
-        readable = prompt.keys[: (len(prompt.token_ids) - 1) // self._model.block_size]
-        return {own: key for own, key in zip(readable, lent, strict=False) if own in blocks}
+        `prefill` takes the cached start and the tokens, and returns the KV at each block.
+        """
+        token_ids = seed.token_ids[:-1]
+        keys = self._keys(SEEDS, token_ids)
+        path = self.cache.acquire(SEEDS, keys)
+        num_new_tokens = (len(keys) - len(path.blocks)) * self.hook.model.block_size
+        try:
+            self.cache.extend(path, keys, prefill(path, token_ids))
+        except Exception:
+            self.cache.release(path)
+            self.hook.finish_seed(seed, None)
+            raise
+        self.hook.finish_seed(seed, path, num_new_tokens)
+        self.cache.evict_excess()
 
     def _keys(self, creator: Creator, token_ids: Sequence[int]) -> list[Key]:
-        tokens, width = pack_tokens(token_ids), self._model.block_size * BYTES_PER_TOKEN
-        key = creator.scope
-        starts = range(0, len(tokens) - width + 1, width)
-        return [key := sha256(key + tokens[start : start + width]).digest() for start in starts]
+        return [creator.scope + one for one in self.hook.model.digests(pack_tokens(token_ids))]

@@ -8,7 +8,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from serving_hooks.blocks import Digest, Key
+from serving_hooks.scope import SEED_ACCOUNT, SEED_SALT
+
+Key = bytes
+"""A block's name: its creator's scope, and the digest of the text up to its end."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,9 +22,12 @@ class Creator:
     """Who is charged for it."""
 
 
+SEEDS = Creator(SEED_SALT.encode(), SEED_ACCOUNT)
+"""The creator of every shareable node. A tenant's scope is a hash, so no salt can name this one."""
+
+
 @dataclass(slots=True, eq=False, repr=False)
 class Block:
-    digest: Digest
     kv: Any
     """A handle from the store of its node's tier. On the device, that is the KV itself."""
     node: "Node"
@@ -34,7 +40,6 @@ class Node:
     """How many blocks come before this run."""
     keys: list[Key] = field(default_factory=list)
     blocks: list[Block] = field(default_factory=list)
-    is_private: bool = True
     epoch: int = 0
     """The last request that used it."""
     used_at: float = 0.0
@@ -47,6 +52,10 @@ class Node:
     @property
     def end(self) -> int:
         return self.start + len(self.keys)
+
+    @property
+    def is_private(self) -> bool:
+        return self.creator is not SEEDS
 
     def is_evictable_from(self, tier: int) -> bool:
         if self.tier != tier or self.num_readers:
@@ -65,14 +74,14 @@ class Tree:
         self.blocks: dict[Key, Block] = {}
 
     def grow(self, parent: Node, creator: Creator) -> Node:
-        """A new private node, to be filled with `append`."""
+        """A new node, to be filled with `append`."""
         node = Node(creator, parent.end)
         self.nodes[node] = None
         self.set_parent(node, parent)
         return node
 
-    def append(self, node: Node, key: Key, digest: Digest, kv: Any) -> None:
-        self.blocks[key] = Block(digest, kv, node)
+    def append(self, node: Node, key: Key, kv: Any) -> None:
+        self.blocks[key] = Block(kv, node)
         node.keys.append(key)
         node.blocks.append(self.blocks[key])
 
@@ -118,8 +127,7 @@ class Tree:
             parent is None
             or len(parent.children) > 1
             or parent.num_readers + node.num_readers
-            or (parent.creator, parent.is_private, parent.tier, parent.epoch)
-            != (node.creator, node.is_private, node.tier, node.epoch)
+            or (parent.creator, parent.tier, parent.epoch) != (node.creator, node.tier, node.epoch)
         ):
             return
         for block in node.blocks:
@@ -128,13 +136,13 @@ class Tree:
         parent.blocks += node.blocks
         self._unlink(node, new_parent=parent)
 
-    def remove(self, node: Node, new_parent: Node | None = None) -> None:
-        """Its children, if it has any, go to `new_parent`."""
+    def remove(self, node: Node) -> None:
+        """Its children, if it has any, hang from the root until they are read with another head."""
         for key in node.keys:
             del self.blocks[key]
-        self._unlink(node, new_parent)
+        self._unlink(node, self.root)
 
-    def _unlink(self, node: Node, new_parent: Node | None) -> None:
+    def _unlink(self, node: Node, new_parent: Node) -> None:
         for child in list(node.children):
             self.set_parent(child, new_parent)
         self.set_parent(node, None)

@@ -9,6 +9,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -57,8 +58,9 @@ class _Lookups:
     """One tenant's private path, alone in a cache."""
 
     def __init__(self, *, is_compressed: bool) -> None:
-        hook = Hook(Model("bench", b"", BLOCK_SIZE), HookSettings())
-        self._shared = SharedCache(hook, [BlockStore(max_bytes=PATH_TOKENS, block_bytes=1)])
+        stores = [BlockStore(max_bytes=PATH_TOKENS, block_bytes=1)]
+        new_hook = partial(Hook, Model("bench", b"", BLOCK_SIZE), HookSettings())
+        self._shared = SharedCache(stores, new_hook, reserve=0, max_seed_blocks=0)
         self._cache = cache = self._shared.cache
         if not is_compressed:
             cache.tree = _UncompressedTree(cache.tree.clock)

@@ -2,6 +2,7 @@
 
 import sys
 import zlib
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -15,8 +16,9 @@ import msgspec
 from safekv.embedded import eviction
 from safekv.embedded.cache import PrefixCache
 from safekv.embedded.stores import BlockStore
-from safekv.embedded.tree import Creator, Node, Tree
+from safekv.embedded.tree import SEEDS, Creator, Node, Tree
 from safekv.errors import UserError
+from serving_hooks.settings import HookSettings
 
 NUM_TENANTS = 16
 BUDGET_BLOCKS = (1000, 2000, 4000, 8000, 16000)
@@ -24,7 +26,8 @@ FLOOD_BUDGET_BLOCKS = 8000
 FLOOD_BLOCKS = 200
 TENANT_RULE = (
     f"CRC-32 of a request's first two block hashes, modulo {NUM_TENANTS}, which keeps a "
-    "conversation with one tenant. A request's first block is lent to all, and the rest is private."
+    "conversation with one tenant. First blocks that several requests have are pinned as seeds, "
+    "the commonest first, and the rest is private."
 )
 
 
@@ -62,7 +65,7 @@ def _by_age(
 ) -> Iterator[Node]:
     """The baselines. Either a branch goes whole, up to its fork, or only the blocks in excess."""
     order = count()
-    leaves = [(node.epoch, next(order), node) for node in tree.nodes if not node.children]
+    leaves = [(one.epoch, next(order), one) for one in tree.nodes if one.is_evictable_from(tier)]
     heapify(leaves)
     is_in_branch = False
     while leaves and (excess > 0 or is_in_branch):
@@ -70,7 +73,7 @@ def _by_age(
         if not is_whole:
             tree.split(leaf, leaf.end - excess)
         parent = leaf.parent or tree.root
-        is_only_child = parent is not tree.root and len(parent.children) == 1
+        is_only_child = parent is not tree.root and parent.is_private and len(parent.children) == 1
         # Whatever was used since is not part of the stale branch.
         is_in_branch = is_whole and is_only_child and parent.epoch == leaf.epoch
         excess -= len(leaf.keys)
@@ -97,14 +100,18 @@ def replay(
 ) -> Replay:
     """With `flood_blocks`, one more tenant sends that many new blocks after each request."""
     now, store = 0.0, BlockStore(max_blocks, block_bytes=1)
-    cache = PrefixCache([store], lambda digest, key: digest == b"lent", policy, lambda: now)
-    lent_copies: dict[int, bytes] = {}
+    cache = PrefixCache([store], policy, lambda: now)
+    first_blocks = Counter(row.hash_ids[0] for row in rows)
+    commonest = first_blocks.most_common(int(max_blocks * HookSettings().reserve))
+    seeds = {block: b"seed %d" % block for block, num_requests in commonest if num_requests > 1}
+    for key in seeds.values():
+        cache.extend(cache.acquire(SEEDS, [key]), [key], lambda position: None)
     num_hits = most_blocks = 0
 
-    def serve(tenant: str, keys: list[bytes], first: bytes, first_digest: bytes) -> int:
+    def serve(tenant: str, keys: list[bytes], first: bytes) -> int:
         path = cache.acquire(Creator(tenant.encode(), tenant), [first, *keys[1:]])
         num_cached_blocks = len(path.blocks)
-        cache.extend(path, keys, [first_digest] + [b""] * len(keys), lambda position: None)
+        cache.extend(path, keys, lambda position: None)
         cache.release(path)
         return num_cached_blocks
 
@@ -112,12 +119,10 @@ def replay(
         now = row.timestamp / 1000
         tenant = zlib.crc32(repr(row.hash_ids[:2]).encode()) % NUM_TENANTS
         keys = [b"%d %d" % (tenant, block) for block in row.hash_ids]
-        if lent_copies.get(row.hash_ids[0]) not in cache.tree.blocks:
-            lent_copies[row.hash_ids[0]] = keys[0]
-        num_hits += serve(str(tenant), keys, lent_copies[row.hash_ids[0]], b"lent")
+        num_hits += serve(str(tenant), keys, seeds.get(row.hash_ids[0], keys[0]))
         if flood_blocks:
             keys = [b"flood %d %d" % (number, block) for block in range(flood_blocks)]
-            serve("flood", keys, keys[0], b"")
+            serve("flood", keys, keys[0])
         most_blocks = max(most_blocks, store.num_blocks)
     return Replay(num_hits / sum(len(row.hash_ids) for row in rows), most_blocks <= max_blocks)
 

@@ -13,8 +13,9 @@ from serving_hooks.settings import HookSettings
 
 
 @contextmanager
-def _serve(**settings):
-    app = create_app(EmbeddedSettings(device="cpu", threads=1, **settings), HookSettings())
+def _serve(hook_settings=None, **settings):
+    settings = EmbeddedSettings(device="cpu", threads=1, **settings)
+    app = create_app(settings, hook_settings or HookSettings())
     loop, runner = asyncio.new_event_loop(), web.AppRunner(app)
     loop.run_until_complete(runner.setup())
     loop.run_until_complete(web.TCPSite(runner, "127.0.0.1", 0).start())

@@ -11,7 +11,7 @@ def test_the_baselines_differ_in_what_they_leave_of_a_branch(monkeypatch):
     monkeypatch.setattr(cache_replay, "NUM_TENANTS", 1)
     rows = [Row(blocks) for blocks in ([0, 1, 2, 3], [0, 4, 5], [0, 1, 2, 3])]
     hits = {name: replay(rows, policy, 5).hit_rate * 11 for name, policy in POLICIES.items()}
-    assert hits == pytest.approx({"safekv": 4, "whole_branch": 2, "plain_lru": 4})
+    assert hits == pytest.approx({"safekv": 5, "whole_branch": 3, "plain_lru": 5})
 
 
 def test_a_trace_reads_the_same_with_a_bom_crlf_and_blank_lines(tmp_path):

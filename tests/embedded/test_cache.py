@@ -10,13 +10,14 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from safekv.embedded import eviction
 from safekv.embedded.cache import PrefixCache
 from safekv.embedded.stores import BlockStore
-from safekv.embedded.tree import Creator
+from safekv.embedded.tree import SEEDS, Creator
 
 BLOCK_BYTES = 10
 
 
 def creator(tenant):
-    return Creator(tenant.encode(), tenant)
+    """The tenant `S` is SafeKV itself."""
+    return SEEDS if tenant == "S" else Creator(tenant.encode(), tenant)
 
 
 def keys_of(tenant, text):
@@ -52,19 +53,27 @@ class WatchedStore(BlockStore):
 
 class Rig:
     def __init__(self, *budgets):
-        self.lent, self.now = set(), 0.0
+        self.now = 0.0
         self.stores = [WatchedStore(budget) for budget in budgets]
-        self.cache = PrefixCache(
-            self.stores, lambda digest, key: key in self.lent, clock=lambda: self.now
-        )
+        self.cache = PrefixCache(self.stores, clock=lambda: self.now)
 
     def finish(self, path, tenant, text):
         keys = keys_of(tenant, text)
-        self.cache.extend(path, keys, [key[1] for key in keys], keys.__getitem__)
+        self.cache.extend(path, keys, keys.__getitem__)
 
-    def ask(self, tenant, text, lender=None, num_lent=0):
-        keys = keys_of(lender, text)[:num_lent] + keys_of(tenant, text)[num_lent:]
-        path = self.cache.acquire(creator(tenant), keys)
+    def pin(self, text):
+        path = self.cache.acquire(SEEDS, keys_of("S", text))
+        self.finish(path, "S", text)
+        return path
+
+    def keys(self, tenant, text, num_lent):
+        """Each block its own if it has one, and else a seed's."""
+        own, lent = keys_of(tenant, text), keys_of("S", text)[:num_lent]
+        mixed = [a if a in self.cache.tree.blocks else b for a, b in zip(own, lent, strict=False)]
+        return mixed + own[len(lent) :]
+
+    def ask(self, tenant, text, num_lent=0):
+        path = self.cache.acquire(creator(tenant), self.keys(tenant, text, num_lent))
         num_hits = len(path.blocks)
         self.finish(path, tenant, text)
         self.cache.release(path)
@@ -75,7 +84,7 @@ class Rig:
 
     def runs(self):
         nodes = self.cache.tree.nodes
-        return {(n.creator.account, n.start, n.end, n.is_private) for n in nodes}
+        return {(n.keys[0][0], n.start, n.end, n.is_private) for n in nodes}
 
 
 tenants = st.sampled_from("ABC")
@@ -87,39 +96,17 @@ class Machine(RuleBasedStateMachine):
     def start(self, budgets):
         self.rig = Rig(*budgets)
         self.cache, self.stores = self.rig.cache, self.rig.stores
-        self.resident, self.running, self.sent = set(), [], []
+        self.resident, self.running, self.pins = set(), [], []
 
-    @rule(tenant=tenants, text=texts, lenders=st.lists(tenants, max_size=8), at_once=st.booleans())
-    def request(self, tenant, text, lenders, at_once):
-        """It asks for any mix of copies, as one that was borrowed stays readable after a lapse."""
-        keys = keys_of(tenant, text)
-        for position, lender in enumerate(lenders[: len(keys)]):
-            if (lender, keys[position][1]) in self.resident:
-                keys[position] = (lender, keys[position][1])
-        self.begin(tenant, text, keys, at_once)
-
-    @precondition(lambda self: self.sent)
-    @rule(data=st.data(), tenant=tenants, tail=texts, at_once=st.booleans())
-    def request_as_the_hook_would(self, data, tenant, tail, at_once):
-        lender, text = data.draw(st.sampled_from(self.sent))
-        text = (text + tail)[:8]
-        pairs = list(zip(keys_of(tenant, text), keys_of(lender, text), strict=True))
-        on_offer = self.resident & self.rig.lent
-        if tenant != lender:
-            self.cache.note_duplicates(dict(takewhile(lambda pair: pair[1] in on_offer, pairs)))
-        keys = [
-            lent if own not in self.resident and lent in on_offer else own for own, lent in pairs
-        ]
-        self.begin(tenant, text, keys, at_once)
-
-    def begin(self, tenant, text, keys, at_once):
+    @rule(tenant=tenants, text=texts, num_lent=st.integers(0, 8), at_once=st.booleans())
+    def request(self, tenant, text, num_lent, at_once):
+        keys = self.rig.keys(tenant, text, num_lent)
         damaged = set(self.stores[-1].damaged)
         expected = list(takewhile((self.resident - damaged).__contains__, keys))
         path = self.cache.acquire(creator(tenant), keys)
         assert [block.kv for block in path.blocks] == expected
         self.note_losses(are_allowed=bool(damaged & set(keys)))
         self.running.append((path, tenant, text))
-        self.sent.append((tenant, text))
         if at_once:
             self.end(-1, is_aborted=False)
 
@@ -137,34 +124,40 @@ class Machine(RuleBasedStateMachine):
             self.resident |= set(new)
             self.note_losses(are_allowed=has_damage)
 
+        self.release(path)
+
+    def release(self, path):
+        self.resident -= {b.kv for b in path.blocks if b.kv[0] == "S"} - self.readers().keys()
         num_before = len(self.resident)
         was_full = any(store.num_blocks > store.max_blocks for store in self.stores)
         self.cache.release(path)
-        lost = self.note_losses(are_allowed=was_full)
-        in_use = {block.kv for other, _, _ in self.running for block in other.blocks}
+        self.note_losses(are_allowed=was_full)
         device, *others = self.stores
         assert all(store.num_blocks <= store.max_blocks for store in others)
-        if not in_use:
-            assert device.num_blocks <= device.max_blocks
-        # Progressive: with no duplicate to reclaim, not one block more than needed goes.
-        if not others and not in_use and not {k[1] for k in lost} & {k[1] for k in self.rig.lent}:
-            assert len(self.resident) == min(num_before, device.max_blocks)
+        if not self.running:
+            limit = max(device.max_blocks, len(self.readers()))
+            assert device.num_blocks <= limit
+            # Progressive: not one block more than needed goes.
+            assert others or len(self.resident) == min(num_before, limit)
+
+    def readers(self):
+        paths = [*self.pins, *(path for path, _, _ in self.running)]
+        return Counter(block.kv for path in paths for block in path.blocks)
 
     def note_losses(self, are_allowed):
         lost = self.resident - self.cache.tree.blocks.keys()
         assert are_allowed or not lost
         self.resident -= lost
-        return lost
 
-    @precondition(lambda self: self.sent)
-    @rule(data=st.data(), length=st.integers(1, 8))
-    def promote(self, data, length):
-        self.rig.lent.update(keys_of(*data.draw(st.sampled_from(self.sent)))[:length])
+    @rule(text=texts)
+    def pin(self, text):
+        self.pins.append(self.rig.pin(text))
+        self.resident |= set(keys_of("S", text))
 
-    @precondition(lambda self: self.rig.lent)
-    @rule(data=st.data())
-    def demote(self, data):
-        self.rig.lent.remove(data.draw(st.sampled_from(sorted(self.rig.lent))))
+    @precondition(lambda self: self.pins)
+    @rule(number=st.integers(0, 9))
+    def unpin(self, number):
+        self.release(self.pins.pop(number % len(self.pins)))
 
     @precondition(lambda self: len(self.stores) > 1 and self.stores[-1].keys)
     @rule(data=st.data(), is_broken=st.booleans())
@@ -187,21 +180,23 @@ class Machine(RuleBasedStateMachine):
 
     @invariant()
     def what_is_in_use_stays_on_the_device(self):
-        readers = Counter(block.kv for path, _, _ in self.running for block in path.blocks)
+        readers = self.readers()
         assert readers.keys() <= self.stores[0].keys
         for key, block in self.cache.tree.blocks.items():
             assert block.node.num_readers == readers[key]
+            assert block.node.is_private or readers[key]
 
     @invariant()
     def it_is_one_tree(self):
         tree = self.cache.tree
         for node in tree.nodes:
             parent, text = node.parent, node.keys[-1][1]
-            assert node.keys == keys_of(node.creator.account, text)[node.start :]
+            assert node.keys == keys_of(node.keys[0][0], text)[node.start :]
+            assert node.creator == creator(node.keys[0][0])
             assert [tree.blocks[key] for key in node.keys] == node.blocks
             assert all(block.node is node for block in node.blocks)
             assert node in parent.children and node.children <= tree.nodes.keys()
-            assert parent.end == node.start and parent.tier <= node.tier
+            assert (parent is tree.root or parent.end == node.start) and parent.tier <= node.tier
             assert parent is tree.root or text.startswith(parent.keys[-1][1])
 
 
@@ -231,12 +226,15 @@ def test_a_run_splits_on_a_branch_and_joins_when_it_has_gone():
     assert rig.runs() == {("A", 0, 6, True)}
 
 
-def test_a_run_splits_on_a_partial_promotion():
+def test_a_tail_outlasts_the_seed_before_it_and_joins_a_head_of_its_own():
     rig = Rig(99)
-    rig.ask("A", "abcde")
-    rig.lent.update(keys_of("A", "ab"))
-    assert rig.ask("B", "abcde", "A", 2) == 2
-    assert rig.runs() == {("A", 0, 2, False), ("A", 2, 5, True), ("B", 2, 5, True)}
+    pin = rig.pin("ab")
+    assert rig.ask("B", "abcde", num_lent=2) == 2
+    assert rig.runs() == {("S", 0, 2, False), ("B", 2, 5, True)}
+    rig.cache.release(pin)
+    assert rig.runs() == {("B", 2, 5, True)}
+    assert [rig.ask("B", "abcde", num_lent=2), rig.ask("B", "abcde")] == [0, 5]
+    assert rig.runs() == {("B", 0, 5, True)}
 
 
 def test_eviction_shortens_a_run_from_its_end():
@@ -246,32 +244,18 @@ def test_eviction_shortens_a_run_from_its_end():
     assert rig.ask("A", "abcdefgh") == 6
 
 
-def test_shareable_outlasts_reused_which_outlasts_unread():
+def test_a_run_that_was_read_again_outlasts_a_newer_one_that_was_not():
     rig = Rig(30)
     rig.now = float("-inf")  # Nobody has a reserve.
-    rig.ask("A", "s")
-    rig.lent.update(keys_of("A", "s"))
-    for request in (("B", "s", "A", 1), ("A", "r"), ("A", "r"), ("A", "u")):
-        rig.ask(*request)
+    for text in "rru":
+        rig.ask("A", text)
     gone_after = {}
     for number in range(200):
         rig.ask("C", chr(0x100 + number))
-        for text in "sru":
+        for text in "ru":
             if ("A", text) not in rig.cache.tree.blocks:
                 gone_after.setdefault(text, number)
-    assert list(gone_after) == ["u", "r", "s"]
-
-
-def test_a_copy_that_nobody_borrowed_lasts_no_longer_for_being_promoted():
-    def survivors(is_promoted):
-        rig = Rig(8)
-        rig.ask("A", "guess")
-        rig.lent.update(keys_of("A", "guess") if is_promoted else ())
-        for letter in "0123456789":
-            rig.ask("A", letter)
-            yield set(rig.cache.tree.blocks)
-
-    assert list(survivors(True)) == list(survivors(False))
+    assert list(gone_after) == ["u", "r"]
 
 
 def test_a_flood_leaves_other_accounts_their_reserve_while_they_are_active():
@@ -289,27 +273,3 @@ def test_a_flood_leaves_other_accounts_their_reserve_while_they_are_active():
     assert rig.ask("A", "a" * 8) == 8
     flood(0x200)
     assert [rig.held("A"), rig.held("B")] == [8, 0]
-
-
-def test_a_duplicate_goes_first_and_its_tail_stays():
-    rig = Rig(12)
-    rig.ask("C", "old")
-    rig.ask("A", "abcd")
-    rig.ask("B", "abcdX")
-    rig.lent.update(keys_of("A", "abcd"))
-    rig.cache.note_duplicates(dict(zip(keys_of("B", "abcd"), keys_of("A", "abcd"), strict=True)))
-    rig.ask("C", "new")
-    assert [rig.held(tenant) for tenant in "ABC"] == [4, 1, 6]
-    assert rig.ask("B", "abcdX", "A", 4) == 5
-
-
-def test_a_duplicate_stays_if_the_lent_copy_is_in_a_slower_tier():
-    rig = Rig(4, 99)
-    rig.now = float("-inf")  # Nobody has a reserve.
-    rig.ask("A", "abc")
-    rig.ask("B", "abcX")
-    rig.lent.update(keys_of("A", "abc"))
-    rig.cache.note_duplicates(dict(zip(keys_of("B", "abc"), keys_of("A", "abc"), strict=True)))
-    rig.ask("C", "n")
-    assert rig.stores[1].keys >= set(keys_of("A", "abc"))
-    assert rig.held("B") == 4

@@ -1,6 +1,9 @@
 import json
 import socket
+import threading
 import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 import httpx
@@ -9,9 +12,11 @@ import pytest
 import torch
 import transformers
 
+from safekv.embedded import engine
 from safekv.embedded.server import MAX_BODY_BYTES, create_app
 from safekv.embedded.settings import EmbeddedSettings
 from safekv.embedded.text import TextStream
+from serving_hooks.scope import derive_salt
 from serving_hooks.settings import HookSettings
 
 # The client calls text completions deprecated.
@@ -177,6 +182,37 @@ def test_the_queue_is_bounded_and_clients_that_leave_free_it(server, monkeypatch
     wait_until(lambda: not jobs)
     assert len(steps) < 2000
     assert complete(server, max_tokens=1).choices
+
+
+def test_an_account_that_fills_the_queue_gives_way_to_another(serve, server, monkeypatch):
+    monkeypatch.setattr(engine, "CausalModel", lambda settings: server.engine.model)
+    may_run, served = threading.Event(), []
+
+    def ask(account):
+        salt = derive_salt(bytes(16), account)
+        try:
+            complete(busy, [ord(account)], max_tokens=1, extra_body={"cache_salt": salt})
+        except openai.APIStatusError as error:
+            return error.status_code
+        return 200
+
+    def forward(token_ids, past):
+        may_run.wait()
+        served.append(chr(token_ids[0]))
+        return torch.zeros(8)
+
+    with serve() as busy, ThreadPoolExecutor(71) as pool:
+        monkeypatch.setattr(server.engine.model, "forward", forward)
+        try:
+            flood = [pool.submit(ask, "a") for _ in range(70)]
+            wait_until(lambda: sum(one.done() for one in flood) == 5)
+            other = pool.submit(ask, "b")
+            wait_until(lambda: sum(one.done() for one in [*flood, other]) == 6)
+        finally:
+            may_run.set()
+        assert other.result() == 200
+        assert Counter(one.result() for one in flood) == {200: 64, 503: 6}
+    assert served.index("b") == 1
 
 
 def test_models_that_cannot_be_served(tmp_path):
