@@ -1,14 +1,18 @@
-"""SGLang's own radix cache, with borrowing added.
+"""SGLang's own radix cache, with pins and borrowing added.
 
 Its slots have no reference count, so a slot that two namespaces named would be freed twice. Lent KV
 is therefore copied. A match reports it as SGLang reports KV in host memory: the scheduler counts it
 when it ranks and budgets a request, and asks for it only on admission.
+
+A scope has one namespace for each length of loan, and a request may use one only if its own loan is
+at least that long. So a copy is out of reach once its loan ends, and no list of copies is needed.
 """
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections import Counter, deque
+from collections.abc import Callable
+from functools import lru_cache
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import torch
@@ -18,12 +22,26 @@ from sglang.srt.mem_cache.memory_pool import MLATokenToKVPool, move_kv_cache_nat
 from sglang.srt.mem_cache.radix_cache import RadixKey
 from sglang.srt.mem_cache.unified_radix_cache import UnifiedRadixCache
 
-from serving_hooks.borrower import Borrower
-from serving_hooks.hook import Hook
+from serving_hooks.hook import Hook, Loan, Prompt, Seed
 from serving_hooks.scope import SEED_SALT
-from serving_hooks.sglang.loans import LoanTracker, Match, Namespace, RadixRequest
+from serving_hooks.wire import Barrier
 
-_SEED_ID = "safekv-seed-"
+_MAX_SCOPES = 50_000
+_MAX_LENGTHS_PER_SCOPE = 8
+
+
+class Pin(NamedTuple):
+    lock: Any
+    slots: torch.Tensor
+    """Where the seed's KV lies. Loans read this and not the tree, so they leave no trace there."""
+
+
+class Match(NamedTuple):
+    """Where a waiting request would run."""
+
+    loan: Loan | None = None
+    num_blocks: int = 0
+    """The length of loan that names its namespace. With 0, the scope computed all that is there."""
 
 
 class IsolatedCache(UnifiedRadixCache):  # type: ignore[misc]
@@ -37,7 +55,7 @@ class IsolatedCache(UnifiedRadixCache):  # type: ignore[misc]
 
     def match_prefix(self, params: Any) -> Any:
         if params.req is not None:
-            self._assign_namespace(params.req)
+            self._assign_namespace(params.req, params.key)
             params.key.cache_salt = params.req.cache_salt
         return super().match_prefix(params)
 
@@ -45,100 +63,146 @@ class IsolatedCache(UnifiedRadixCache):  # type: ignore[misc]
         self.hook.close()
         super().release_host_resources()
 
-    def _assign_namespace(self, req: Any) -> None:
-        if req._user_cache_salt is None:
+    def _assign_namespace(self, req: Any, key: Any) -> None:
+        if req._user_cache_salt is None or req._user_cache_salt.startswith(SEED_SALT):
             req._user_cache_salt = req.cache_salt = next(self._single_use_salts)
 
 
 class SharingCache(IsolatedCache):
+    running_seed: tuple[str, Seed] | None = None
+    """The id of the request that computes a seed, and that seed."""
+
     def attach(self, hook: Hook, secret: str, forward_stream: Any) -> None:
         super().attach(hook, secret, forward_stream)
-        self.borrower = Borrower(hook)
-        self.seed_ids = (f"{_SEED_ID}{number}" for number in count())
-        pool_tokens = self.token_to_kv_pool_allocator.size
-        self.loans = LoanTracker(self.borrower, pool_tokens, self._match_length)
-        self._requests: WeakKeyDictionary[Any, RadixRequest] = WeakKeyDictionary()
+        self.secret = secret
+        self._block_size = hook.model.block_size
+        self._num_weight_updates = 0
+        self._pins_by_block: Counter[int] = Counter()
+        self._prompts: WeakKeyDictionary[Any, Prompt] = WeakKeyDictionary()
         self._matches: WeakKeyDictionary[Any, Match] = WeakKeyDictionary()
+        self._lengths_of: Callable[[str], deque[int]] = lru_cache(_MAX_SCOPES)(
+            lambda salt: deque(maxlen=_MAX_LENGTHS_PER_SCOPE)
+        )
+        """A scope's latest namespaces, in which it finds its history after a loan has grown."""
+
+    @property
+    def load(self) -> float:
+        """The share of the pool, pins aside, that running requests hold."""
+        num_pinned = len(self._pins_by_block) * self._block_size
+        size: int = self.token_to_kv_pool_allocator.size
+        return int(self.protected_size() - num_pinned) / (size - num_pinned)
+
+    # Seeds
+
+    def on_release(self, req: Any, *, checkpointed: bool) -> None:
+        """Pins a seed whose request has ended, before anything can evict its blocks."""
+        super().on_release(req, checkpointed=checkpointed)
+        if not (checkpointed and self.running_seed and req.rid == self.running_seed[0]):
+            return
+        seed = self.running_seed[1]
+        key = self._key(req, seed.num_blocks * self._block_size)
+        found = super().match_prefix(MatchPrefixParams(key))
+        if found.device_prefix_len == seed.num_blocks * self._block_size:
+            node = found.last_device_node
+            pin = Pin(self.lock(node), self.path_device_indices(node))
+            self._pins_by_block.update(pin.slots[:: self._block_size].tolist())
+            self.running_seed = None
+            self.hook.finish_seed(seed, pin, max(0, len(pin.slots) - req.cached_tokens))
+
+    def unpin(self, pin: Pin) -> None:
+        self.unlock(pin.lock)
+        self._pins_by_block -= Counter(pin.slots[:: self._block_size].tolist())
+
+    def reset(self) -> None:
+        # SGLang's constructor calls this too.
+        if hasattr(self, "hook"):
+            self.hook.unpin_all()
+        super().reset()
+
+    def note_weight_update(self) -> None:
+        """Seeds are computed anew even with no flush, as a pin would keep old KV for ever."""
+        self._num_weight_updates += 1
+        self.hook.unpin_all()
+
+    # Loans
 
     def match_prefix(self, params: Any) -> Any:
-        result, req = super().match_prefix(params), params.req
-        if req is None:
+        result = super().match_prefix(params)
+        match = self._matches.get(params.req) if params.req is not None else None
+        if not (match and match.loan):
             return result
-        match = self.loans.match(self._requests[req], result.device_prefix_len, len(params.key))
-        self._matches[req] = match
-        if match.num_resident_tokens < result.device_prefix_len:
-            shorter = replace(params, key=params.key[: match.num_resident_tokens])
-            result = super().match_prefix(shorter)
-        return result._replace(host_hit_length=match.num_lent_tokens)
+        num_missing = self._num_lent_tokens(match.loan, params.key) - result.device_prefix_len
+        return result._replace(host_hit_length=max(0, num_missing))
 
     def init_load_back(self, params: Any) -> tuple[int, Any]:
-        """Copy what is lent into the request's namespace. If it does not fit, it is recomputed."""
-        req = params.req
-        start, num_tokens, lender = self._matches[req]
-        request, token_ids = self._requests[req], req.origin_input_ids[: start + num_tokens]
-        source = lender and super().match_prefix(MatchPrefixParams(_key(lender, token_ids)))
-        if not source or source.device_prefix_len < len(token_ids):
+        """Copy what is lent into the request's namespace. If it does not fit, it is computed."""
+        req, num_tokens, loan = params.req, params.host_hit_length, self._matches[params.req].loan
+        start, end = req.prefix_len, req.prefix_len + num_tokens
+        evict_from_tree_cache(self, num_tokens)
+        if not loan or (slots := self.token_to_kv_pool_allocator.alloc(num_tokens)) is None:
             return 0, req.last_node
-        lock = self.lock(source.last_device_node)
-        try:
-            evict_from_tree_cache(self, num_tokens)
-            slots = self.token_to_kv_pool_allocator.alloc(num_tokens)
-            if slots is None:
-                return 0, req.last_node
-            self._copy(slots, self.path_device_indices(source.last_device_node)[start:])
-        finally:
-            self.unlock(lock)
+        self._copy(slots, loan.seed.pin.slots[start:end])
         inserted = self.insert(
             InsertParams(
-                key=_key(request.namespace, token_ids),
+                key=self._key(req, end),
                 value=torch.cat([self.path_device_indices(req.last_node), slots.long()]),
                 prev_prefix_len=start,
                 inserted_len=start,
                 priority=req.priority or 0,
             )
         )
-        self.loans.note_copied(request, start, len(token_ids))
         return num_tokens, inserted.last_device_node
 
     def maybe_hand_to_session(self, req: Any) -> None:
         """SGLang calls this for each request of a prefill batch, once its slots are certain."""
         super().maybe_hand_to_session(req)
-        if request := self._requests.get(req):
-            self.loans.admit(request, req.prefix_len)
-
-    def checkpoint(self, req: Any, *, up_to: int, **options: Any) -> None:
-        request = self._requests.get(req)
-        if request and self.loans.has_copies(request.namespace):
-            # An insert keeps the slots that the tree has and frees the request's. So that a
-            # copy's KV does not outlive its promotion, what was recomputed is written over it.
-            key = _key(request.namespace, req.full_untruncated_fill_ids[:up_to])
-            start, (end, node, _) = req.kv.cache_protected_len, self._peek(key)
-            if start < end:
-                row = self.req_to_token_pool.req_to_token[req.kv.req_pool_idx]
-                self._copy(self.path_device_indices(node)[start:end], row[start:end])
-            self.loans.note_computed(request, up_to)
-        super().checkpoint(req, up_to=up_to, **options)
-
-    def _assign_namespace(self, req: Any) -> None:
-        if req in self._requests:
+        if not (match := self._matches.pop(req, None)):
             return
-        super()._assign_namespace(req)
-        if not _is_plain_text(req):
-            # No longer a SafeKV salt, so it neither lends nor borrows, nor meets a copy.
-            req.cache_salt += "-apart"
-        if req.cache_salt == SEED_SALT and req.rid.startswith(_SEED_ID):
+        prompt = self._prompts[req]
+        # Every request takes a place, or which scope is forgotten first would show who borrows.
+        lengths = self._lengths_of(prompt.salt)
+        if match.num_blocks and match.num_blocks not in lengths:
+            lengths.append(match.num_blocks)
+        num_borrowed = min(req.prefix_len, match.num_blocks * self._block_size)
+        self.hook.record(prompt, match.loan, req.prefix_len, num_borrowed)
+
+    def _assign_namespace(self, req: Any, key: Any) -> None:
+        if self.running_seed and req.rid == self.running_seed[0]:
+            req.cache_salt = _namespace(SEED_SALT, self._num_weight_updates)
             # No client waits for it, and SGLang sends nothing for a request marked as answered.
             req.finished_output = True
-        namespace = Namespace(req.cache_salt, req.extra_key)
-        self._requests[req] = self.loans.new_request(namespace, req.origin_input_ids)
+            return
+        if req.kv.holds_kv:
+            return
+        if not (prompt := self._prompts.get(req)):
+            super()._assign_namespace(req, key)
+            prompt = Prompt(req._user_cache_salt, req.origin_input_ids, barrier=_barrier(req))
+            self._prompts[req] = prompt
+        loan = self.hook.look_up(prompt)
+        match = Match(loan, self._choose_length(prompt.salt, loan, key)) if loan else Match()
+        self._matches[req] = match
+        if not prompt.barrier:
+            req.cache_salt = _namespace(prompt.salt, match.num_blocks)
 
-    def _match_length(self, namespace: Namespace, token_ids: Sequence[int]) -> int:
-        return self._peek(_key(namespace, token_ids))[0]
+    def _choose_length(self, salt: str, loan: Loan, key: Any) -> int:
+        """The namespace in reach that holds most of the prompt, unless the loan offers more."""
 
-    def _peek(self, key: Any) -> tuple[int, Any, int]:
-        """A match that splits and refreshes nothing, so a waiting request leaves no trace."""
-        found: tuple[int, Any, int] = self.tree_core.match_full_device_prefix(key)
-        return found
+        def num_held(length: int) -> int:
+            # This match splits and refreshes nothing.
+            key.cache_salt = _namespace(salt, length)
+            return int(self.tree_core.match_full_device_prefix(key)[0])
+
+        shorter = (length for length in self._lengths_of(salt) if length < loan.num_blocks)
+        held = {length: num_held(length) for length in (0, *shorter, loan.num_blocks)}
+        best = max(held, key=held.__getitem__)
+        return best if held[best] >= self._num_lent_tokens(loan, key) else loan.num_blocks
+
+    def _num_lent_tokens(self, loan: Loan, key: Any) -> int:
+        """The key stops short of the prompt's last token, and of those whose logits are wanted."""
+        return min(loan.num_blocks, len(key) // self._block_size) * self._block_size
+
+    def _key(self, req: Any, num_tokens: int) -> Any:
+        return RadixKey.from_req(req, req.origin_input_ids[:num_tokens])
 
     def _copy(self, target: torch.Tensor, source: torch.Tensor) -> None:
         if target.device.type != "cpu":
@@ -153,13 +217,16 @@ class SharingCache(IsolatedCache):
             move_kv_cache_native(pool.k_buffer, pool.v_buffer, target, source)
 
 
-def _key(namespace: Namespace, token_ids: Sequence[int]) -> Any:
-    return RadixKey(token_ids, namespace.adapter, cache_salt=namespace.salt)
+def _namespace(salt: str, number: int) -> str:
+    return f"{salt}/{number}" if number else salt
 
 
-def _is_plain_text(req: Any) -> bool:
-    """Whether its KV depends on its tokens and adapter alone, and all its tokens are prompt."""
+def _barrier(req: Any) -> Barrier | None:
+    """None if its KV depends on its tokens alone, and all its tokens are prompt."""
+    if req.lora_id:
+        return Barrier.ADAPTER
     others = (
+        req.extra_key,
         req.multimodal_inputs,
         req.input_embeds,
         req.positional_embed_overrides,
@@ -167,8 +234,5 @@ def _is_plain_text(req: Any) -> bool:
         req.multi_item_delimiter_indices,
         req.session,
     )
-    return (
-        all(other is None for other in others)
-        and not req.inherits_session_context
-        and req.extra_key == req.lora_id
-    )
+    is_plain_text = all(other is None for other in others) and not req.inherits_session_context
+    return None if is_plain_text else Barrier.EXTRA_KEY

@@ -7,7 +7,7 @@ from typing import Any
 from sglang.srt.environ import envs
 from sglang.srt.mem_cache import registry
 
-from serving_hooks.hook import Hook
+from serving_hooks.hook import Hook, Reserve
 from serving_hooks.settings import HookSettings
 
 logger = logging.getLogger(__name__)
@@ -28,14 +28,22 @@ def create_cache(context: Any) -> Any:
     support.refuse_unless_isolating(context, settings.trusted_network)
     # SGLang reads this next, for a cache of media embeddings that all tenants would share.
     envs.SGLANG_VLM_CACHE_SIZE_MB.set(0)
-    reason = support.why_isolated(context)
+    size = math.lcm(BLOCK_SIZE, context.params.page_size)
+    reason = support.why_isolated(context, size)
+    num_blocks = context.params.token_to_kv_pool_allocator.size * settings.reserve // size
+    reserve = Reserve(
+        0 if reason else min(int(num_blocks), support.num_spare_blocks(context, size)),
+        unpin=lambda pin: cache.unpin(pin),
+        max_blocks=context.model_config.context_len // size - 1,
+    )
     hook = Hook.start(
         context.model_config.model_path,
         worker.tokenizer,
-        math.lcm(BLOCK_SIZE, context.params.page_size),
+        size,
         settings,
+        reserve,
         isolated_because=reason,
-        rank=ranks.own_rank(),
+        is_follower=ranks.is_follower(),
     )
     if hook.isolated_because:
         logger.warning("SafeKV caches per tenant, because %s", hook.isolated_because)
@@ -47,4 +55,16 @@ def create_cache(context: Any) -> Any:
     cache.attach(hook, ranks.agree_on_secret(context, settings), worker.model_runner.forward_stream)
     if not reason:
         ranks.extend_broadcast()
+        _extend_scheduler(cache)
     return cache
+
+
+def _extend_scheduler(cache: Any) -> None:
+    from sglang.srt.managers.scheduler import Scheduler
+
+    from serving_hooks.sglang.seeder import Seeder
+
+    seeder, process = Seeder(cache), Scheduler.process_input_requests
+    Scheduler.process_input_requests = lambda scheduler, inputs: process(
+        scheduler, seeder.revise_inputs(scheduler, inputs)
+    )

@@ -4,6 +4,7 @@ from typing import Any
 
 from sglang.srt import runtime_context as settings
 from sglang.srt.disaggregation.kv_events import KVEventsConfig
+from sglang.srt.environ import envs
 
 from serving_hooks.kv_events import check_endpoint
 
@@ -27,7 +28,13 @@ def refuse_unless_isolating(context: Any, trusted_network: str | None) -> None:
         raise ValueError(f"SafeKV refuses to start: {reason}")
 
 
-def why_isolated(context: Any) -> str:
+def num_spare_blocks(context: Any, block_size: int) -> int:
+    """What the pool holds beside a request of the full context length, and that one's padding."""
+    pool_tokens = context.params.token_to_kv_pool_allocator.size
+    return int(pool_tokens - context.model_config.context_len) // block_size - 2
+
+
+def why_isolated(context: Any, block_size: int) -> str:
     """Empty if blocks can be lent."""
     params, model = context.params, context.model_config
     features, allocator = settings.get_exec().features, params.token_to_kv_pool_allocator
@@ -36,7 +43,10 @@ def why_isolated(context: Any) -> str:
         "pipeline parallelism": params.pp_size > 1,
         "context parallelism": params.attn_cp_size > 1 or settings.get_parallel().dcp_enabled,
         "HiCache": context.enable_hierarchical_cache,
-        "a hybrid model": context.is_hybrid_swa or context.is_hybrid_ssm,
+        "a Mamba hybrid": context.is_hybrid_ssm,
+        "a pool of its own for sliding windows; try --disable-hybrid-swa-memory": (
+            context.is_hybrid_swa
+        ),
         "speculative decoding": settings.get_spec().speculative_algorithm,
         "a diffusion model": settings.get_exec().dllm.dllm_algorithm,
         "a model that is not a causal decoder": not model.is_generation or model.is_encoder_decoder,
@@ -47,6 +57,9 @@ def why_isolated(context: Any) -> str:
         "--skip-tokenizer-init": context.tp_worker.tokenizer is None,
         "this kind of KV pool": not (
             type(allocator).__name__ in _PLAIN_ALLOCATORS and _can_copy(allocator.get_kvcache())
+        ),
+        "a KV pool that one request can fill; lower --context-length": (
+            num_spare_blocks(context, block_size) <= 0
         ),
     }
     cause = _first(unsupported)
@@ -60,7 +73,7 @@ def _why_refused(context: Any, trusted_network: str | None) -> str:
             f"--speculative-algorithm {drafter} may draft from other tenants' text, which the "
             "speed of a reply would reveal. Use a draft model, such as EAGLE3, or no speculation."
         )
-    if context.model_config.is_multimodal and settings.get_mm().mm_preprocess_cache_size_mb != 0:
+    if context.model_config.is_multimodal and _may_cache_media(context.model_config):
         return (
             "SGLang may cache preprocessed media by content alone, so a fast reply would show that "
             "another tenant sent the same file. Add --mm-preprocess-cache-size-mb 0."
@@ -86,6 +99,19 @@ def _why_refused(context: Any, trusted_network: str | None) -> str:
     }
     cause = _first(other_stores)
     return cause and f"with {cause}, SGLang finds KV by more than a salted match in its radix tree."
+
+
+def _may_cache_media(model: Any) -> bool:
+    """With no flag, the model's processor decides. One that cannot be found counts as caching."""
+    if (megabytes := settings.get_mm().mm_preprocess_cache_size_mb) is not None:
+        return bool(megabytes)
+    from sglang.srt.managers.multimodal_processor import get_mm_processor_cls, import_processors
+
+    import_processors("sglang.srt.multimodal.processors")
+    if package := envs.SGLANG_EXTERNAL_MM_PROCESSOR_PACKAGE.get():
+        import_processors(package, overwrite=True)
+    processor = get_mm_processor_cls(model.hf_config, model)
+    return getattr(processor, "auto_mm_preprocess_cache_size_mb", None) != 0
 
 
 def _kv_event_endpoints() -> list[str]:

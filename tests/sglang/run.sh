@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 #   run.sh cache    churn on SGLang's cache classes
-#   run.sh server   the demo's story, `safekv verify` and two ranks, on whole SGLang servers on CPU
+#   run.sh server   the demo's story, `safekv verify`, two ranks and kinds of model, on whole servers
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 tests/sglang/make_venv.sh "${1:-}"
@@ -17,5 +17,5 @@ fi
 [[ -f .venv-sglang-server/has-models ]] || .venv/bin/python -m safekv demo
 touch .venv-sglang-server/has-models
 exec unshare --map-root-user --net --pid --fork --kill-child --mount-proc \
-  bash -c 'ip link set lo up && .venv/bin/python -m pytest tests/sglang/test_{server,ranks}.py "$@"' \
+  bash -c 'ip link set lo up && .venv/bin/python -m pytest tests/sglang/test_{server,ranks,models}.py "$@"' \
   bash "${@:2}"

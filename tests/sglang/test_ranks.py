@@ -1,18 +1,17 @@
 """A `--tp 2` server with random weights, and the real detector. `run.sh server` runs it.
 
 SGLang's own checker compares every match, insert and eviction between the ranks, and ends the
-server if one differs. The voters use another replica, so all that is lent here was seeded.
+server if one differs. The voters use another replica.
 """
 
 import asyncio
 import itertools
 import random
 from contextlib import closing
+from functools import partial
 
 import httpx
 import pytest
-import torch
-import transformers
 
 from safekv import story
 from safekv.admin_client import AdminClient
@@ -22,20 +21,11 @@ from safekv.settings import Settings
 from serving_hooks.hook import Hook
 from serving_hooks.scope import Policy, derive_salt
 from serving_hooks.settings import HookSettings
-from tests.sglang.server import MODEL, running_sglang
+from tests.sglang.server import running_sglang, save_random_model
 
 pytestmark = pytest.mark.timeout(2400)
 
 SECRET = b"a secret of sixteen bytes"
-SMALL = {
-    "hidden_size": 64,
-    "intermediate_size": 128,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 4,
-    "max_position_embeddings": 2048,
-    # Large weights, so that wrong KV would change the output.
-    "initializer_range": 0.2,
-}
 MLA = {
     "num_key_value_heads": 4,
     "kv_lora_rank": 32,
@@ -63,16 +53,10 @@ TWO_RANKS = {
 }
 
 
-@pytest.fixture(
-    params=[("llama", {"num_key_value_heads": 2}), ("deepseek_v3", MLA)], ids=["mha", "mla"]
-)
+@pytest.fixture(params=[("llama", {}), ("deepseek_v3", MLA)], ids=["mha", "mla"])
 def sglang(request, tmp_path):
     (kind, options), model = request.param, tmp_path / "model"
-    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL, local_files_only=True)
-    config = transformers.AutoConfig.for_model(kind, vocab_size=len(tokenizer), **SMALL, **options)
-    torch.manual_seed(0)
-    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(model)
-    tokenizer.save_pretrained(model)
+    tokenizer = save_random_model(model, kind, **options)
     arguments = "--tp 2 --chunked-prefill-size 256 --max-total-tokens 49152"
     with running_sglang(tmp_path, model, arguments, options is MLA, **TWO_RANKS) as server:
         server.model, server.tokenizer = str(model), tokenizer
@@ -124,11 +108,12 @@ async def test_two_ranks_lend_alike(detector, sglang):
     busy_hits, traffic = [], [asyncio.create_task(keep_busy()) for _ in range(3)]
 
     settings = HookSettings(detector=sglang.link, engine_name="other")
-    with closing(Hook.start(sglang.model, sglang.tokenizer, 16, settings)) as hook:
+    other = ModellessEngine(partial(Hook.start, sglang.model, sglang.tokenizer, 16, settings), 9999)
+    with closing(other.hook):
         status = await admin.until(lambda s: sum(e["connected"] for e in s["engines"]) > 1, 120)
         assert len(status["engines"]) == 2, "only the first rank links"
         for voter in "abc":
-            ModellessEngine(hook).serve(derive_salt(SECRET, voter, policy=Policy.DETECTED), prompt)
+            other.serve(derive_salt(SECRET, voter, policy=Policy.DETECTED), prompt)
         await until_lent(True)
 
     await admin.post("mode", mode="shadow")
@@ -149,8 +134,4 @@ async def test_two_ranks_lend_alike(detector, sglang):
     assert any(busy_hits) and (await ask())[0] == 0
     log = sglang.log.read_text()
     assert "Rank consensus checker is enabled" in log
-    assert not [
-        text
-        for text in ("rank divergence for", "SafeKV fault", "skv1-", "safekv-seed")
-        if text in log
-    ]
+    assert not [text for text in ("rank divergence for", "SafeKV fault", "skv1-") if text in log]

@@ -5,12 +5,15 @@ The tests play the detector, and the part of the scheduler that runs a batch.
 
 import itertools
 import pickle
+import sys
 import zlib
 from array import array
 from types import SimpleNamespace
 
+import msgspec
 import pytest
 import torch
+from sglang.srt.managers.io_struct import FlushCacheReqInput, TokenizedGenerateReqInput
 from sglang.srt.managers.req import Req
 from sglang.srt.managers.req_types import FINISH_LENGTH
 from sglang.srt.managers.schedule_policies.planner import SchedulePlanner
@@ -31,10 +34,9 @@ from sglang.srt.sampling.sampling_params import SamplingParams
 from serving_hooks.blocks import Model
 from serving_hooks.hook import Hook
 from serving_hooks.scope import Policy, derive_salt
-from serving_hooks.settings import HookSettings
+from serving_hooks.scripted import ScriptedDetector
 from serving_hooks.sglang import plugin, ranks
 from serving_hooks.sglang.cache import SharingCache
-from serving_hooks.wire import Copy, Grant, Promote, Renew
 
 SECRET = b"a secret of sixteen bytes"
 BLOCK = 16
@@ -48,7 +50,7 @@ def signatures(token_ids):
     return [crc % 2**24 for crc in itertools.accumulate(token_ids, step, initial=1)][1:]
 
 
-def salt(tenant, policy=Policy.DETECTED):
+def salt(tenant, policy=Policy.BORROWS):
     return derive_salt(SECRET, tenant, policy=policy)
 
 
@@ -65,9 +67,11 @@ def make_pool(kind, size, page_size):
 
 
 class Rig:
-    """One rank. A slot's KV is two numbers: its signature, and the namespace that computed it."""
+    """One rank. A slot's KV is two numbers: its signature, and the salt that computed it."""
 
-    def __init__(self, page_size=1, core="python", size=512, pool="mha", stream=None, **context):
+    def __init__(
+        self, page_size=1, core="python", size=512, pool="mha", stream=None, declared=(), **context
+    ):
         """Given the first rank's `stream` of broadcasts, this is the second rank."""
         self.size, self.page_size = size, page_size
         self.pool, self.buffers = make_pool(pool, size, page_size)
@@ -85,7 +89,9 @@ class Rig:
             model_path="model",
             is_generation=True,
             is_encoder_decoder=False,
+            context_len=context.pop("context_len", 112),
             is_multimodal=context.pop("is_multimodal", False),
+            hf_config=None,
         )
         worker = SimpleNamespace(tokenizer="any", model_runner=SimpleNamespace(forward_stream=None))
         fields = dict.fromkeys(
@@ -100,24 +106,31 @@ class Rig:
             **fields | context,
         )
         self.now, self.rank, self.stream = 0.0, int(stream is not None), stream or []
+        self.declared, self.flushes = declared, []
+        self.pause_state, self.last_batch = SimpleNamespace(paused=False), None
+        self.weight_updater = SimpleNamespace(offload_tags=set(), _session=None)
+        # The real scheduler needs a GPU build of torch. This rig stands in for its instance.
+        self.Scheduler = SimpleNamespace(process_input_requests=Rig.process_input_requests)
         with pytest.MonkeyPatch.context() as patch:
+            patch.setitem(sys.modules, "sglang.srt.managers.scheduler", self)
             patch.setattr(Hook, "start", self.start_hook)
-            patch.setattr(ranks, "own_rank", lambda: self.rank)
+            patch.setattr(ranks, "is_follower", lambda: bool(self.rank))
             self.cache = registry.create_tree_cache(context)
         assert self.cache._tree_core_backend == core
         self.planner = SchedulePlanner("lpm", self.cache, False, False, False, 0.0, False)
         self.waiting, self.running, self.chunked = [], [], None
-        self.authors, self.numbers, self.sequence = {}, itertools.count(), itertools.count()
+        self.authors, self.numbers = {}, itertools.count()
+        self.detector = ScriptedDetector(self.hook, lambda: self.now)
         self.on_admission = lambda req, authors: None
 
-    def start_hook(self, name, tokenizer, block_size, settings, **options):
-        """It has an address, so it publishes, and no link, so the mailbox is the test's."""
-        clock = (lambda: pytest.fail("read its clock")) if self.rank else (lambda: self.now)
-        settings = HookSettings(detector="ipc://unused")
-        self.hook = Hook(Model(name, b"", block_size), settings, clock=clock, **options)
+    def start_hook(self, name, tokenizer, block_size, settings, reserve, **options):
+        """With an address it publishes, and with no link the mailbox is the test's."""
+        settings = msgspec.structs.replace(settings, detector=None if self.declared else "ipc://x")
+        model = Model(name, b"", block_size)
+        self.hook = Hook(model, settings, reserve, self.declared, lambda: self.now, **options)
         return self.hook
 
-    def receive(self):
+    def receive(self, *messages):
         """The start of a pass of the scheduler. The broadcast pickles, as SGLang's does."""
 
         def broadcast(receiver, received, local):
@@ -131,13 +144,30 @@ class Rig:
         receiver = SimpleNamespace(request_retirer=SimpleNamespace(tree_cache=self.cache))
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(ranks, "_stock_broadcast", broadcast)
-            seeds = SchedulerRequestReceiver._broadcast_reqs_across_ranks(
-                receiver, None if self.rank else []
+            inputs = SchedulerRequestReceiver._broadcast_reqs_across_ranks(
+                receiver, None if self.rank else list(messages)
             )
-        for seed in seeds:
-            self.waiting.append(
-                Req(seed.rid, "", seed.input_ids, seed.sampling_params, cache_salt=seed.cache_salt)
-            )
+        self.Scheduler.process_input_requests(self, inputs)
+
+    def process_input_requests(self, inputs):
+        for one in inputs:
+            if isinstance(one, TokenizedGenerateReqInput):
+                self.waiting.append(
+                    Req(one.rid, "", one.input_ids, one.sampling_params, cache_salt=one.cache_salt)
+                )
+            elif isinstance(one, FlushCacheReqInput):
+                self.flushes.append(not any(self.request_lists().values()))
+                if self.flushes[-1]:
+                    self.cache.reset()
+                    self.allocator.clear()
+
+    def request_lists(self):
+        chunked = [self.chunked] if self.chunked else []
+        return {"waiting": self.waiting, "running": self.running, "chunked": chunked}
+
+    def promote(self, token_ids):
+        self.detector.promote(token_ids)
+        self.run()
 
     def submit(self, cache_salt, token_ids, max_new_tokens=1, **options):
         sampling = SamplingParams(max_new_tokens=max_new_tokens)
@@ -219,7 +249,7 @@ class Rig:
             if (slots := self.allocator.alloc(last - first)) is None:
                 return False
             row[first:last] = slots
-        author = self.authors.setdefault(req.cache_salt, len(self.authors))
+        author = self.authors.setdefault(req._user_cache_salt, len(self.authors))
         signed = signatures(req.origin_input_ids + req.output_ids)[start:end]
         slots, kv = row[start:end].long(), torch.tensor([[[one, author]] for one in signed])
         for buffer in self.buffers:
@@ -237,7 +267,7 @@ class Rig:
         for pages in self.index_pages():
             found = pages[slots // self.page_size, slots % self.page_size * 128]
             assert found.tolist() == [signature % 256 for signature in expected]
-        own = self.authors.get(req.cache_salt)
+        own = self.authors.get(req._user_cache_salt)
         return [author == own for author in self.buffers[-1][slots, 0, 1].tolist()]
 
     def index_pages(self):
@@ -255,25 +285,4 @@ class Rig:
         pages += self.allocator.get_all_free_pages().tolist()
         assert sorted(pages) == list(range(1, self.size // self.page_size + 1))
         if not (self.running or self.chunked):
-            assert self.cache.protected_size() == 0
-
-    def order(self, kind, *fields):
-        mailbox = self.hook.mailbox
-        assert mailbox.deliver(
-            kind(mailbox.boot, mailbox.epoch, "test", next(self.sequence), *fields), 1
-        )
-
-    def promote(self, num_blocks, publish=None, barred=frozenset()):
-        publish = publish or self.hook.mailbox.take_publish()
-        digests = list(self.hook.model.digests(publish.adapter, publish.tokens))[:num_blocks]
-        copy = Copy(publish.account, publish.keys[:num_blocks])
-        self.order(Promote, [Grant(digests, [copy], barred)])
-        self.order(Renew, self.now, 10)
-        return digests
-
-    def restart_detector(self):
-        """The next order is of another stream. The new detector then renews, with no grants."""
-        mailbox = self.hook.mailbox
-        assert not mailbox.deliver(Renew(mailbox.boot, mailbox.epoch, "new", 0, self.now, 10), 1)
-        self.sequence = itertools.count()
-        self.order(Renew, self.now, 10)
+            assert getattr(self.cache, "load", self.cache.protected_size()) == 0

@@ -1,7 +1,9 @@
 import json
 import logging
 import socket
+import sys
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import psutil
 import pytest
@@ -17,6 +19,7 @@ from tests.sglang.cache.rig import Rig, salt
         ("context parallelism", {"tp_size": 2, "dcp_size": 2}, {}),
         ("--enable-return-routed-experts", {"enable_return_routed_experts": True}, {}),
         ("speculative decoding", {"speculative_algorithm": "EAGLE3"}, {}),
+        ("lower --context-length", {}, {"context_len": 512}),
     ],
 )
 def test_what_cannot_share_says_why(configure, caplog, cause, arguments, context):
@@ -71,20 +74,31 @@ def test_kv_events_must_stay_within_the_trusted_network(configure, monkeypatch, 
     assert type(Rig().cache) is SharingCache
 
 
-def test_media_are_not_cached_across_tenants(configure, monkeypatch):
+@pytest.mark.parametrize(
+    ("flag", "default", "is_refused"),
+    [(None, 0, False), (None, 256, True), (None, None, True), (0, 256, False), (64, 0, True)],
+)
+def test_media_are_not_cached_across_tenants(configure, monkeypatch, flag, default, is_refused):
+    """SGLang's processors need torchvision, so the whole server's tests meet the real ones."""
+    processor = None if default is None else Mock(auto_mm_preprocess_cache_size_mb=default)
+    registry = Mock(get_mm_processor_cls=lambda *configs: processor)
+    monkeypatch.setitem(sys.modules, "sglang.srt.managers.multimodal_processor", registry)
     monkeypatch.setenv("SGLANG_VLM_CACHE_SIZE_MB", "100")
-    with pytest.raises(ValueError, match="Add --mm-preprocess-cache-size-mb 0"):
-        Rig(is_multimodal=True)
-    configure(mm_preprocess_cache_size_mb=0)
-    assert type(Rig(is_multimodal=True).cache) is SharingCache
-    assert envs.SGLANG_VLM_CACHE_SIZE_MB.get() == 0
+    configure(mm_preprocess_cache_size_mb=flag)
+    if is_refused:
+        with pytest.raises(ValueError, match="Add --mm-preprocess-cache-size-mb 0"):
+            Rig(is_multimodal=True)
+    else:
+        assert type(Rig(is_multimodal=True).cache) is SharingCache
+        assert envs.SGLANG_VLM_CACHE_SIZE_MB.get() == 0
 
 
-def test_ranks_with_different_settings_are_refused(monkeypatch):
+@pytest.mark.parametrize("setting", [("SAFEKV_MODE", "shadow"), ("SAFEKV_RESERVE", "0.3")])
+def test_ranks_with_different_settings_are_refused(monkeypatch, setting):
     gathered = []
     group = SimpleNamespace(all_gather_object=lambda own: gathered.append(own) or gathered)
     for _ in range(2):
         assert type(Rig(tp_size=2, tp_group=group).cache) is SharingCache
-    monkeypatch.setenv("SAFEKV_MODE", "shadow")
+    monkeypatch.setenv(*setting)
     with pytest.raises(ValueError, match="the same on every node"):
         Rig(tp_size=2, tp_group=group)
