@@ -12,7 +12,7 @@ from serving_hooks.templates import BOUNDARY, Template, TemplateError, read_temp
 from serving_hooks.wire import MAX_PROMPT_TOKENS
 
 _EMPTY_CHATS = [
-    Template("header", messages=[{"role": role, "content": BOUNDARY}])
+    Template("header", messages=[{"role": role, "content": f"a{BOUNDARY}"}])
     for role in ("system", "user")
 ]
 

@@ -5,7 +5,7 @@ import secrets
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ from serving_hooks.settings import HookSettings
 MODEL = EmbeddedSettings().model
 BLOCK_SIZE = 16
 _SECRET = secrets.token_hex()
+_MAX_BLOCKS = 500_000
 _PATIENCE_SECONDS = 120
 
 
@@ -77,8 +78,8 @@ class Rig:
             engine_name=name,
             **settings,
         )
-        hook = await asyncio.to_thread(Hook.start, MODEL, tokenizer(), BLOCK_SIZE, hook_settings)
-        self.engines.append(ModellessEngine(hook))
+        new_hook = partial(Hook.start, MODEL, tokenizer(), BLOCK_SIZE, hook_settings)
+        self.engines.append(await asyncio.to_thread(ModellessEngine, new_hook, _MAX_BLOCKS))
         await self.until_connected(name)
         return self.engines[-1]
 

@@ -111,7 +111,7 @@ def test_past_the_tipping_point_all_sharing_can_be_made_to_stop(num_honest, is_p
 def test_hammering_ends_no_declaration():
     world = declaring({"alike": f"{TEXT[:20]} and so on", "longer": f"{TEXT} and so on"})
     world.share(f"{TEXT} and", "ab")
-    for _ in range(3):
+    for _ in range(4):
         for text in [f"{TEXT} and"] * 30 + [f"{TEXT.swapcase()} and"]:
             world.share(text, "p")
         world.run(WINDOW)

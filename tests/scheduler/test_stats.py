@@ -27,7 +27,8 @@ def test_a_repeat_of_a_stopped_prompt_counts_as_stopped(head):
 
 def test_a_demoted_prompt_is_not_said_to_lack_voters():
     world = World()
-    world.share(TEXT, "ab")
+    for tenant in "ab":
+        world.share(TEXT, tenant)
     world.core.demote_all()
     world.share(TEXT, "c")
     world.share("only one voter has sent this", "d")
