@@ -20,6 +20,12 @@ test-vllm: $(INSTALLED)
 test-vllm-models: $(INSTALLED)
 	$(BIN)/pytest tests/vllm/models
 
+# Captures real agent clients, and runs each as a tenant. It needs npm, Node.js 22 and `unshare`.
+CLIENTS ?= claude-code codex hermes opencode pi
+.PHONY: test-clients
+test-clients: $(INSTALLED)
+	SAFEKV_TEST_CLIENTS='$(CLIENTS)' $(BIN)/pytest tests/vllm/models/test_clients.py
+
 test-sglang-cache: $(INSTALLED)
 	tests/sglang/run.sh cache
 

@@ -20,6 +20,7 @@ COMMANDS = {
     "scale": "change the number of replicas of a tier",
     "rules": "test or reload the rules",
     "declare": "share a request's system prompt and tools, with no votes",
+    "capture": "run an agent client, and declare how its requests begin",
     "demote": "end the sharing of a prefix until you lift that",
     "mode": "switch between live, shadow and off",
     "estimate": "replay a request log, to see what would be saved and what exposed",

@@ -1,0 +1,13 @@
+# Anthropic's Claude Code. It uses the Messages API.
+version: 1
+registry: npm
+package: "@anthropic-ai/claude-code"
+variables:
+  - ANTHROPIC_BASE_URL={url}
+  - ANTHROPIC_AUTH_TOKEN=none
+command:
+  # The package's own launcher is made by an install script, which is not run.
+  - "{client}/node_modules/@anthropic-ai/claude-code-{platform}/claude"
+  - --model={model}
+  - --print
+  - "{question}"
