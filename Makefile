@@ -21,6 +21,7 @@ test-vllm-models: $(INSTALLED)
 	$(BIN)/pytest tests/vllm/models
 
 # Captures real agent clients, and runs each as a tenant. It needs npm, Node.js 22 and `unshare`.
+# Name one as codex-terminal to run its interactive mode.
 CLIENTS ?= claude-code codex hermes opencode pi
 .PHONY: test-clients
 test-clients: $(INSTALLED)

@@ -11,9 +11,16 @@ files:
       name = "SafeKV"
       base_url = "{url}/v1"
       wire_api = "responses"
+
+      [projects."{work}"]
+      trust_level = "trusted"
 command:
   - "{client}/node_modules/.bin/codex"
   - exec
   - --skip-git-repo-check
+  - --model={model}
+  - "{question}"
+terminal_command:
+  - "{client}/node_modules/.bin/codex"
   - --model={model}
   - "{question}"

@@ -16,3 +16,7 @@ command:
   - run
   - --model=safekv/{model}
   - "{question}"
+terminal_command:
+  - "{client}/node_modules/opencode-{platform}/bin/opencode"
+  - --model=safekv/{model}
+  - --prompt={question}

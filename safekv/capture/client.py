@@ -40,6 +40,8 @@ class Client(Program):
     """Of the file's format."""
     registry: Literal["npm", "pypi"]
     package: Annotated[str, Field(pattern=r"^(@\w[\w.-]*/)?\w[\w.-]*$")]
+    terminal_command: tuple[str, ...] = ()
+    """Starts its interactive mode with a first question, if that mode sends other tools."""
 
 
 def read_client(path: Path) -> Client:

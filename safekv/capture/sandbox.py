@@ -10,6 +10,8 @@ import socket
 import subprocess
 import sys
 import tempfile
+import termios
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -77,7 +79,13 @@ class NoSandbox(UserError):
 
 @contextmanager
 def started(
-    program: Program, user: User, model: str, installed: Installed | None, *, sandbox: bool = True
+    program: Program,
+    user: User,
+    model: str,
+    installed: Installed | None,
+    *,
+    sandbox: bool = True,
+    terminal: bool = False,
 ) -> Iterator[Run]:
     """Leaving the block ends the program and its children, and deletes the home."""
     with ExitStack() as stack:
@@ -99,12 +107,15 @@ def started(
             (real_home / file.path).write_text(file.text)
         variables = {"PATH": search_path, "HOME": str(home), "PWD": str(home / user.project)}
         variables |= {"USER": user.name, "LOGNAME": user.name, "TZ": user.time_zone}
-        variables |= {"SHELL": "/bin/bash", "LANG": "C.UTF-8"}
+        variables |= {"SHELL": "/bin/bash", "LANG": "C.UTF-8", "TERM": "xterm-256color"}
         variables |= dict(line.split("=", 1) for line in program.variables)
 
         log, work = folder / "log", home / user.project
+        streams = stack.enter_context((_terminal if terminal else _plain_streams)(log))
         if not sandbox:
-            process = stack.enter_context(_process(program.command, log, cwd=work, env=variables))
+            process = stack.enter_context(
+                _process(program.command, cwd=work, env=variables, **streams)
+            )
             yield Run(process, listener, log)
             return
         if not (unshare := shutil.which("unshare", path=_SYSTEM_PATH)):
@@ -127,7 +138,7 @@ def started(
         script = str(Path(__file__).with_name("enter_sandbox.py"))
         command = [unshare, *_NAMESPACES, sys.executable, "-IS", script, json.dumps(plan)]
         process = stack.enter_context(
-            _process(command, log, env={"PATH": _SYSTEM_PATH}, pass_fds=[theirs.fileno()])
+            _process(command, env={"PATH": _SYSTEM_PATH}, pass_fds=[theirs.fileno()], **streams)
         )
         theirs.close()
         if not (received := socket.recv_fds(ours, 1, 1)[1]):
@@ -144,6 +155,7 @@ def _filled(program: Program, user: User, model: str, home: Path, port: int) -> 
         "model": model,
         "question": user.question,
         "client": str(home / ".client"),
+        "work": str(home / user.project),
         "platform": f"{sys.platform}-{_PROCESSORS.get(platform.machine(), platform.machine())}",
     }
 
@@ -158,15 +170,33 @@ def _filled(program: Program, user: User, model: str, home: Path, port: int) -> 
 
 
 @contextmanager
-def _process(
-    command: Sequence[str], log: Path, **options: Any
-) -> Iterator[subprocess.Popen[bytes]]:
+def _plain_streams(log: Path) -> Iterator[dict[str, Any]]:
+    with log.open("wb") as output:
+        yield {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+
+
+@contextmanager
+def _terminal(log: Path) -> Iterator[dict[str, Any]]:
+    """A new pseudo-terminal, on which nothing is typed."""
+
+    def copy_screen() -> None:
+        # Reading fails once the other end is closed.
+        with output, os.fdopen(ours, "rb", buffering=0) as screen, suppress(OSError):
+            shutil.copyfileobj(screen, output)
+
+    output, (ours, theirs) = log.open("wb", buffering=0), os.openpty()
+    termios.tcsetwinsize(theirs, (40, 120))
+    threading.Thread(target=copy_screen, daemon=True).start()
     try:
-        with log.open("wb") as output:
-            streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": output}
-            process = subprocess.Popen(
-                command, stderr=output, start_new_session=True, **streams, **options
-            )
+        yield dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+    finally:
+        os.close(theirs)
+
+
+@contextmanager
+def _process(command: Sequence[str], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
+    try:
+        process = subprocess.Popen(command, start_new_session=True, **options)
     except OSError as error:
         raise UserError(f"{command[0]}: {error.strerror}") from None
     try:

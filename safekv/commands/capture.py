@@ -44,6 +44,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--keep", type=_count, default=5, metavar="N", help="releases to keep declared (default: 5)"
     )
+    parser.add_argument(
+        "--terminal", action="store_true", help="run it on a terminal, in its interactive mode"
+    )
     parser.add_argument("--yes", action="store_true", help="declare a command's flagged text too")
     parser.add_argument(
         "--no-sandbox", action="store_true", help="let it reach the network and your files"
@@ -80,8 +83,14 @@ def _capture_client(arguments: argparse.Namespace, path: Path, wanted: str | Non
     client, models = read_client(path), _models(arguments)
     if arguments.name and len(models) > 1:
         raise UserError("the engines serve several models, so --name needs --model")
+    stem = path.stem
+    if arguments.terminal:
+        if not client.terminal_command:
+            raise UserError(f"{path.name} has no `terminal_command`: capture it without --terminal")
+        client = client.model_copy(update={"command": client.terminal_command})
+        stem += "-terminal"
     version = registries.find_release(client, wanted)
-    names = {m: arguments.name or f"{path.stem}@{version} {_SYSTEM} {m}" for m in models}
+    names = {m: arguments.name or f"{stem}@{version} {_SYSTEM} {m}" for m in models}
     if any(len(name) > _MAX_NAME_CHARS for name in names.values()):
         raise UserError(f"the name would have over {_MAX_NAME_CHARS} characters: give --name")
     is_update = not (wanted or arguments.name or arguments.out)
@@ -96,7 +105,7 @@ def _capture_client(arguments: argparse.Namespace, path: Path, wanted: str | Non
             registries.install(client, version, installed.folder)
             for model, name in missing.items():
                 _say(f"Running {name} twice")
-                rows += capture(name, client, model, installed, sandbox=not arguments.no_sandbox)
+                rows += capture(name, client, model, installed, **_run_options(arguments))
         # Anyone can run a client, so its text is public whatever the tiers make of it.
         if status := _deliver(arguments, rows, yes=True):
             return status
@@ -115,8 +124,12 @@ def _capture_command(arguments: argparse.Namespace) -> int:
     words = [str(Path(w).absolute()) if os.path.isfile(w) else w for w in words]  # noqa: PTH113
     command = Program(command=(str(Path(found).absolute()), *words), variables=_SDK_VARIABLES)
     model = _models(arguments)[0]
-    rows = capture(arguments.name, command, model, None, sandbox=not arguments.no_sandbox)
+    rows = capture(arguments.name, command, model, None, **_run_options(arguments))
     return _deliver(arguments, rows, yes=arguments.yes)
+
+
+def _run_options(arguments: argparse.Namespace) -> dict[str, bool]:
+    return {"sandbox": not arguments.no_sandbox, "terminal": arguments.terminal}
 
 
 def _models(arguments: argparse.Namespace) -> list[str]:

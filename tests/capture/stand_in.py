@@ -38,6 +38,7 @@ title = [{"role": "user", "content": "Write a title."}]
 send(messages=title)
 send(
     messages=[system, {"role": "user", "content": question}],
+    tools=[{"type": "function", "function": {"name": "ask_user"}}] * sys.stdin.isatty(),
     metadata={
         "own": {key: str(value) for key, value in own.items()},
         "variables": dict(os.environ),
@@ -45,3 +46,6 @@ send(
     },
 )
 send(messages=title)
+if sys.stdin.isatty():
+    send(messages=[{"role": "user", "content": question * 1000}], tools=[{"name": "retried"}])
+    input("> ")

@@ -42,7 +42,7 @@ def installs(detector, monkeypatch):
     versions = []
     monkeypatch.setattr(registries, "find_release", lambda client, version: version or "1.10.0")
     monkeypatch.setattr(registries, "install", lambda client, version, _: versions.append(version))
-    monkeypatch.setattr(command, "capture", lambda name, *_, sandbox: [{"name": name}] * 2)
+    monkeypatch.setattr(command, "capture", lambda name, *_, **options: [{"name": name}] * 2)
     monkeypatch.setattr(command, "_declare", declare)
     return versions
 
@@ -69,6 +69,12 @@ def test_it_removes_old_releases_of_that_client_system_and_model_alone(detector,
     assert len(declared) == 9, "a release that is asked for removes none"
     assert run("pi", "--model", "m", "--keep", 2) == 0
     assert {*declared} == {*others, "pi@1.9.0 linux m", "pi@1.10.0 linux m"}
+
+
+def test_the_interactive_mode_is_a_client_of_its_own(detector, installs):
+    declared, run = detector
+    assert run("codex", "--model", "m") == run("codex", "--model", "m", "--terminal") == 0
+    assert list(declared) == ["codex@1.10.0 linux m", "codex-terminal@1.10.0 linux m"]
 
 
 def test_a_failed_capture_removes_nothing(detector, installs, monkeypatch):

@@ -62,6 +62,13 @@ def test_the_operators_own_command_has_its_files_and_no_network(namespaces, capt
     assert "hunter2" not in json.dumps(rows)
 
 
+def test_an_interactive_program_is_ended_at_its_first_request_with_tools(namespaces, capture):
+    start = time.time()
+    rows = capture("--terminal", *APP, "stand_in.py", "{question}")
+    assert [row["tools"][0]["function"]["name"] for row in rows] == ["ask_user"] * 2
+    assert rows[0]["timestamp"] < start + recorder.RUN_SECONDS
+
+
 @pytest.mark.parametrize("has_unshare", [False, True])
 def test_where_no_sandbox_is_allowed_nothing_runs(has_unshare, tmp_path, monkeypatch, capsys):
     if has_unshare:
@@ -141,6 +148,7 @@ def test_each_shipped_client_is_given_the_endpoint_the_model_and_the_question(na
         (["--name", "n", "--", "no-such-program"], "no such client or program"),
         (["codex", "--model", 'a"b'], "--model: a name may hold"),
         (["codex", "--out", "no/such/folder"], "--out: cannot write"),
+        (["pi", "--terminal"], "has no `terminal_command`"),
         (["missing.yaml"], "No such file"),
         (["escapes.yaml"], "files[0].path: should be relative to the home"),
         (["agent.yaml@7"], "No matching distribution"),

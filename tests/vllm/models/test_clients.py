@@ -125,19 +125,25 @@ async def first_request(deployment, tenant, run):
 
 @pytest.mark.parametrize("name", CLIENTS)
 def test_a_new_tenants_first_request_borrows_what_was_captured(name, deployment, tmp_path, capsys):
-    deployment.safekv("capture", name, "--model", MODEL)
+    stem = name.removesuffix("-terminal")
+    terminal = stem != name
+    options = ["--model", MODEL, *["--terminal"] * terminal]
+    deployment.safekv("capture", stem, *options)
     listed = json.loads(deployment.safekv("declare", "--list", "--json"))["declared"]
     [declared] = [one for one in listed if one["name"].startswith(f"{name}@")]
     assert declared["tokens"] > 500
     release, log = declared["name"].split()[0], tmp_path / "rows.jsonl"
-    deployment.safekv("capture", release, "--model", MODEL, "--out", log)
+    version = release.partition("@")[2]
+    deployment.safekv("capture", f"{stem}@{version}", *options, "--out", log)
     row = json.loads(log.read_text().splitlines()[0])
     wait_until_lent(deployment, name, row, declared["tokens"])
 
-    client = read_client(SHIPPED[name])
+    client = read_client(SHIPPED[stem])
+    if terminal:
+        client = client.model_copy(update={"command": client.terminal_command})
     installed = Installed(tmp_path / "client", registries.runtime_folders(client))
-    registries.install(client, release.partition("@")[2], installed.folder)
-    with started(client, TENANT, MODEL, installed) as run:
+    registries.install(client, version, installed.folder)
+    with started(client, TENANT, MODEL, installed, terminal=terminal) as run:
         reply = asyncio.run(first_request(deployment, name, run))
     assert reply.status_code == 200, reply.text
 
