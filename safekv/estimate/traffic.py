@@ -60,6 +60,8 @@ def turns(conversation: Request) -> Iterator[Request]:
     """The requests that led to a recorded conversation: one for each turn of the assistant."""
     roles = [message["role"] for message in conversation.messages]
     ends = [n for n, role in enumerate(roles) if n and role == "assistant" != roles[n - 1]]
-    yield from (replace(conversation, messages=conversation.messages[:end]) for end in ends)
+    yield from (
+        replace(conversation, messages=conversation.messages[:end], body=None) for end in ends
+    )
     if not ends:
         yield conversation

@@ -5,13 +5,18 @@ so that no text is lost on the way. A `ValueError` says what is wrong with the b
 """
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from safekv.request_log.request import MEDIA, Json, Request, strings
 from safekv.request_log.rows import key_name
+from safekv.request_log.tools import chat_tools, flat_name
 
 _BILLING_LINE = "x-anthropic-billing-header"  # It changes with each request, so vLLM drops it.
+_USUAL_BILLING_LINE = re.compile(
+    rf"{_BILLING_LINE}:( (cc_version|cc_entrypoint|cc_workload|cch)=[\w.-]*;?)*\s*"
+)
 _TEXT_PARTS = ("text", "input_text", "output_text", "refusal", "thinking")
 _ANTHROPIC_PARTS = ("tool_use", "tool_result", "thinking", "redacted_thinking")
 _MESSAGE_KEYS = ("name", "tool_call_id", "reasoning")
@@ -21,6 +26,7 @@ _NO_TEXT = ("tool_choice", "type", "id", "status", "cache_control", "signature",
 
 def convert(body: Json) -> list[Request]:
     """A completion may hold several prompts."""
+    sent = dict(body)
     for key in ("system", "messages", "input"):
         _set_aside(body, "other fields of parts", list(_beside_texts(body.get(key))))
     has_prompt = any(body.get(key) is not None for key in ("text", "prompt"))
@@ -33,14 +39,67 @@ def convert(body: Json) -> list[Request]:
         chat = _from_anthropic(body, messages) if api == "anthropic" else _from_chat(body, messages)
     elif has_prompt and not (body.get("input") and isinstance(body.get("text", {}), dict)):
         prompts = _prompts(body)
-        return [Request(prompt=p, api="completions", other=_with_text(body)) for p in prompts]
+        other, rest = _with_text(body), {key: sent[key] for key in body if key in sent}
+        return [
+            Request(prompt=prompt, api="completions", other=other, body=rest | {"prompt": prompt})
+            for prompt in prompts
+        ]
     elif "input" in body or "instructions" in body:
         api, chat = "responses", _from_responses(body)
     else:
         raise ValueError("found no `messages`, `prompt`, `text` or `input`")
-    tools, options = _tools(body), _template_options(body)
+    for message in chat:
+        if message["role"] == "system":
+            texts = (_after_billing_line(text, body) for text in message["content"])
+            message["content"] = [text for text in texts if text is not None]
+    tools, options = _tools(body, api), _template_options(body)
     other = _with_text(body)
-    return [Request(messages=chat, tools=tools, template_options=options, api=api, other=other)]
+    return [
+        Request(
+            messages=chat, tools=tools, template_options=options, api=api, other=other, body=sent
+        )
+    ]
+
+
+def as_chat(request: Request) -> Json:
+    """The body of a chat with the same prompt, up to the first image, sound or file."""
+    messages = []
+    for given in request.messages:
+        texts = given["content"]
+        texts = texts[: texts.index(MEDIA)] if MEDIA in texts else texts
+        message = {
+            key: given[key] for key in ("role", *_MESSAGE_KEYS) if given.get(key) is not None
+        }
+        parts = [{"type": "text", "text": text} for text in texts]
+        message["content"] = parts if len(parts) > 1 else "".join(texts)
+        messages.append(message)
+        if MEDIA in given["content"]:
+            break
+        for call in given.get("tool_calls", ()):
+            function = call["function"] | {"arguments": json.dumps(call["function"]["arguments"])}
+            message.setdefault("tool_calls", []).append(call | {"function": function})
+    options = request.template_options
+    body = {key: options[key] for key in _OPTIONS if key in options}
+    body["chat_template_kwargs"] = {key: options[key] for key in options if key not in _OPTIONS}
+    if set(body["chat_template_kwargs"]) <= {"enable_thinking"} and "reasoning_effort" in body:
+        body["chat_template_kwargs"] = {}  # The engine derives it, and Mistral's refuse any.
+    body |= {"messages": messages, "tools": request.tools}
+    return {key: value for key, value in body.items() if value or value is False}
+
+
+def _after_billing_line(text: str, body: Json) -> str | None:
+    """A system text as vLLM keeps it, or None if nothing is left."""
+    if not text.startswith(_BILLING_LINE):
+        return text
+    line, _, rest = text.partition("\n")
+    _drop_billing(line, body)
+    return rest or None
+
+
+def _drop_billing(text: str, body: Json) -> None:
+    """Whatever stands beside the line's usual values is kept, to be scanned."""
+    if rest := _USUAL_BILLING_LINE.sub("", text, count=1):
+        _set_aside(body, "billing line", rest)
 
 
 def _with_text(fields: Json) -> Json:
@@ -84,7 +143,7 @@ def _parts(content: Any) -> list[Json]:
     return [{"type": "text", "text": item} if isinstance(item, str) else item for item in items]
 
 
-def _texts(content: Any, *, is_system: bool = False) -> list[str]:
+def _texts(content: Any) -> list[str]:
     """A part of an unknown type counts as media: sharing stops there."""
     texts = []
     for part in _parts(content):
@@ -96,8 +155,7 @@ def _texts(content: Any, *, is_system: bool = False) -> list[str]:
             continue
         elif kind not in _TEXT_PARTS or not isinstance(text, str):
             text = MEDIA
-        if not (is_system and text.startswith(_BILLING_LINE)):
-            texts.append(text)
+        texts.append(text)
     return texts
 
 
@@ -128,7 +186,7 @@ def _from_chat(body: Json, messages: list[Json]) -> list[Json]:
     chat = []
     for index, given in enumerate(messages):
         role = given.pop("role")
-        content = _texts(given.pop("content", None), is_system=role == "system")
+        content = _texts(given.pop("content", None))
         message = _message(role, content, index)
         if given.get("reasoning") is None:
             given["reasoning"] = given.pop("reasoning_content", None)
@@ -161,7 +219,12 @@ def _from_anthropic(body: Json, messages: list[Json]) -> list[Json]:
         role, content = given.pop("role"), given.pop("content", None)
         _set_aside(body, f"message {index}", _with_text(given))
         if role == "system":
-            if text := "".join(_texts(content, is_system=True)):
+            texts = _texts(content)
+            if index is not None or not isinstance(content, str):  # vLLM drops these blocks whole.
+                for text in (text for text in texts if text.startswith(_BILLING_LINE)):
+                    _drop_billing(text, body)
+                texts = [text for text in texts if not text.startswith(_BILLING_LINE)]
+            if text := "".join(texts):
                 chat.append(_message(role, [text], index))
             continue
         message = _message(role, [], index)
@@ -197,12 +260,17 @@ def _from_responses(body: Json) -> list[Json]:
     items = [{"role": "user", "content": given}] if isinstance(given, str) else given
     for index, item in enumerate(_objects(items, "input")):
         kind = item.get("type", "message")
-        if kind in ("function_call_output", "custom_tool_call_output"):
+        if kind == "additional_tools":
+            added = _objects(item.pop("tools", None), "tools")
+            body["tools"] = [*_objects(body.get("tools") or [], "tools"), *added]
+            item.pop("role", None)
+        elif kind in ("function_call_output", "custom_tool_call_output"):
             texts = _texts(item.pop("output", None))
             chat.append(_message("tool", texts, index, tool_call_id=item.pop("call_id", None)))
         elif kind in ("function_call", "custom_tool_call"):
             arguments = item.pop("arguments", None) or {"input": item.pop("input", "")}
-            call = _tool_call(item.pop("call_id", None), item.pop("name", None), arguments, body)
+            name = flat_name(item.pop("namespace", None), item.pop("name", None))
+            call = _tool_call(item.pop("call_id", None), name, arguments, body)
             _assistant(chat, index).setdefault("tool_calls", []).append(call)
         elif kind == "reasoning":
             parts = item.pop("content", None) or item.pop("summary", None)
@@ -210,6 +278,8 @@ def _from_responses(body: Json) -> list[Json]:
             _assistant(chat, index, without="reasoning")["reasoning"] = text
             item.pop("encrypted_content", None)
         elif not isinstance(role := item.pop("role", None), str):
+            if kind == "message":
+                raise ValueError("each item of `input` needs a `role` or a `type`")
             chat.append(_message("user", [MEDIA], index))
         elif role == "assistant":
             texts = _texts(item.pop("content", None))
@@ -229,25 +299,11 @@ def _assistant(chat: list[Json], index: int, without: str = "") -> Json:
     return chat[-1]
 
 
-def _tools(body: Json) -> list[Json] | None:
-    """vLLM rebuilds each tool with its keys in this order, and templates print them so."""
+def _tools(body: Json, api: str) -> list[Json] | None:
     if (given := body.pop("tools", None)) is None:
         return None
-    tools = []
-    for tool in _objects(given, "tools"):
-        inner = tool.pop("function", None)
-        fields = tool | inner if isinstance(inner, dict) else tool
-        function = {
-            "name": fields.pop("name", None),
-            "description": fields.pop("description", None),
-            "parameters": fields.pop("parameters", None) or fields.pop("input_schema", None),
-        }
-        function |= {k: fields[k] for k in ("strict", "defer_loading") if fields.get(k) is not None}
-        _set_aside(body, "other tool fields", _with_text(fields))
-        if function["name"] is None:
-            _set_aside(body, "other tool fields", function)
-        else:
-            tools.append({"type": "function", "function": function})
+    tools, left_out = chat_tools(_objects(given, "tools"), api)
+    body["other tool fields"] = list(map(_with_text, left_out))
     return tools
 
 
@@ -255,7 +311,7 @@ def _template_options(body: Json) -> Json:
     options = body.pop("chat_template_kwargs", None) or {}
     if not isinstance(options, dict):
         raise ValueError("`chat_template_kwargs` should be an object")
-    options |= {key: body.pop(key) for key in _OPTIONS if body.get(key) is not None}
+    options = options | {key: body.pop(key) for key in _OPTIONS if body.get(key) is not None}
     if "reasoning_effort" in options:
         options.setdefault("enable_thinking", options["reasoning_effort"] != "none")
     return options

@@ -20,7 +20,7 @@ _JSON_CELLS = (*_WRAPPERS, "messages", "tools", "chat_template_kwargs", "metadat
 _NOT_PROMPT = frozenset(
     (
         *(*_ID_KEYS, *_TENANT_KEYS, *_TIME_KEYS),
-        *("model", "metadata", "cache_salt", "prompt_cache_key", "safety_identifier"),
+        *("name", "model", "metadata", "cache_salt", "prompt_cache_key", "safety_identifier"),
         *("method", "url", "headers", "response", "usage", "api_key", "litellm_metadata"),
     )
 )
@@ -82,6 +82,7 @@ def _requests(row: Row, tenant_field: str | None) -> list[Request]:
             request,
             id=row_id if len(requests) == 1 else f"{row_id}/{number}",
             place=row.place,
+            name=str(fields.get("name") or "").strip() or None,
             tenant=None if tenant is None else str(tenant).strip(),
             timestamp=_first(fields, _TIME_KEYS),
         )

@@ -28,6 +28,8 @@ class Request:
     """The row's own id, or else its line."""
     place: str = "request"
     """The file and the line, for messages."""
+    name: str | None = None
+    """What a log of declarations calls the row."""
     tenant: str | None = None
     timestamp: object = None
     """As the log has it."""
@@ -42,6 +44,12 @@ class Request:
     api: str = "chat"
     other: Json = field(default_factory=dict)
     """Fields that hold text, and that vLLM does not put in the prompt."""
+    body: Json | None = None
+    """As the client sent it. Whoever changes the messages or the tools sets this to None."""
+
+    @property
+    def has_media(self) -> bool:
+        return any(MEDIA in message["content"] for message in self.messages)
 
     @property
     def is_chat(self) -> bool:
