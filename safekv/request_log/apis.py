@@ -11,6 +11,7 @@ from typing import Any
 
 from safekv.request_log.request import MEDIA, Json, Request, strings
 from safekv.request_log.rows import key_name
+from safekv.request_log.spans import as_messages
 from safekv.request_log.tools import chat_tools, flat_name
 
 _BILLING_LINE = "x-anthropic-billing-header"  # It changes with each request, so vLLM drops it.
@@ -34,6 +35,9 @@ def convert(body: Json) -> list[Request]:
         messages = _objects(body.pop("messages"), "messages")
         if not all(isinstance(message.get("role"), str) for message in messages):
             raise ValueError("each message needs a `role`")
+        if any("parts" in message and "content" not in message for message in messages):
+            messages = as_messages(messages)
+            sent["messages"] = [dict(message) for message in messages]
         messages = [message | {"role": key_name(message["role"])} for message in messages]
         api = "anthropic" if _is_anthropic(body, messages) else "chat"
         chat = _from_anthropic(body, messages) if api == "anthropic" else _from_chat(body, messages)

@@ -6,7 +6,7 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 from safekv.request_log.apis import convert
-from safekv.request_log.request import BadRow, Request
+from safekv.request_log.request import BadRow, Json, Request
 
 Tokenize = Callable[[Request], list[int]]
 
@@ -53,7 +53,7 @@ def _with_other_questions(row: Request, is_single: bool) -> Iterator[Request]:
     items = row.body.get(key)
     items = items if isinstance(items, list) else []
     turns = [n for n, item in enumerate(items) if _role(item) not in _SYSTEM_ROLES]
-    asked = [n for n in turns if _role(items[n]) == "user"]
+    asked = [n for n in turns if _role(items[n]) == "user" and not _is_result(items[n])]
     at = asked[-1] if asked and not is_single else min(turns, default=len(items))
     # Engines may move a later system message to the top, so it is kept.
     later = [item for item in items[at:] if _role(item) in _SYSTEM_ROLES]
@@ -65,6 +65,12 @@ def _with_other_questions(row: Request, is_single: bool) -> Iterator[Request]:
         question = {"role": "user", "content": [*parts, part]}
         (other,) = convert(row.body | {key: [*items[:at], question, *later]})
         yield replace(other, place=row.place, timestamp=row.timestamp)
+
+
+def _is_result(message: Json) -> bool:
+    """Anthropic's API sends a tool's result as a user's message."""
+    parts = message["content"] if isinstance(message.get("content"), list) else []
+    return any(isinstance(part, dict) and part.get("type") == "tool_result" for part in parts)
 
 
 def _role(item: Any) -> str:

@@ -1,6 +1,5 @@
-"""Finds the request in each row of a log, with its tenant and its time."""
+"""Streams the requests of a log, each with its tenant and its time."""
 
-import json
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -8,22 +7,11 @@ from typing import Any
 
 from safekv.errors import UserError
 from safekv.request_log.apis import convert
-from safekv.request_log.request import BadRow, Json, Request, strings
-from safekv.request_log.rows import Row, key_name, read_rows
+from safekv.request_log.exports import entries, first, lower_case
+from safekv.request_log.request import BadRow, Json, Request
+from safekv.request_log.rows import ID_KEYS, SUPPORTED, TIME_KEYS, Row, key_name, read_rows
 
-_ID_KEYS = ("id", "custom_id", "request_id")
-_TENANT_KEYS = ("tenant", "tenant_id", "team_id", "user", "user_id")
-_TIME_KEYS = ("timestamp", "starttime", "start_time", "created_at", "created", "time")
-_WRAPPERS = ("proxy_server_request", "body")
-_JSON_CELLS = (*_WRAPPERS, "messages", "tools", "chat_template_kwargs", "metadata")
-# These say who asked and what came back. No model reads them, and they often look private.
-_NOT_PROMPT = frozenset(
-    (
-        *(*_ID_KEYS, *_TENANT_KEYS, *_TIME_KEYS),
-        *("name", "model", "metadata", "cache_salt", "prompt_cache_key", "safety_identifier"),
-        *("method", "url", "headers", "response", "usage", "api_key", "litellm_metadata"),
-    )
-)
+_MAX_BAD_OPENING = 10_000
 
 
 def read_requests(path: Path) -> list[Request]:
@@ -43,87 +31,68 @@ def read_log(
     tenant_field: str | None = None,
     on_progress: Callable[[int], object] | None = None,
 ) -> Iterator[Request | BadRow]:
-    """Streams a file of any size. `on_progress` is told how many of its bytes have been read."""
-    for row in read_rows(path, on_progress):
-        if isinstance(row, BadRow):
+    """Streams a file of any size. `on_progress` is told how many of its bytes have been read.
+
+    Bad rows are held back until a good one comes, so that a log with none is refused only once.
+    """
+    rows = (one for row in read_rows(path, on_progress) for one in _read(row, tenant_field))
+    opening: list[BadRow] = []
+    for row in rows:
+        if isinstance(row, Request):
+            yield from opening
             yield row
-            continue
-        try:
-            yield from _requests(row, tenant_field)
-        except ValueError as error:
-            yield BadRow(row.place, error)
-        except RecursionError:
-            yield BadRow(row.place, "nested too deeply")
+            yield from rows
+            return
+        opening.append(row)
+        if len(opening) == _MAX_BAD_OPENING:
+            break
+    if opening:
+        others = f", and the next {len(opening) - 1:,} rows fail too" if opening[1:] else ""
+        raise UserError(f"{opening[0]}{others}. {SUPPORTED}")
 
 
-def _requests(row: Row, tenant_field: str | None) -> list[Request]:
-    if not isinstance(row.value, dict):
-        raise ValueError("expected a JSON object")
-    body = fields = _fields(row.value)
-    is_litellm = "proxy_server_request" in fields or {"starttime", "spend"} <= fields.keys()
-    if is_litellm:
-        body = _litellm_request(fields)
-    if isinstance(body.get("body"), dict):
-        body = {key: body[key] for key in body if key != "body"} | _fields(body["body"])
-    fields = body | fields
-
-    row_id = _first(fields, _ID_KEYS)
-    if tenant_field:
-        tenant = _at_path(fields, tenant_field)
-    else:
-        # LiteLLM stores a hash of the key. In another log it could be the key itself.
-        tenant = _first(fields, (*_TENANT_KEYS, "api_key") if is_litellm else _TENANT_KEYS)
-    if isinstance(tenant, dict | list):
-        raise ValueError("the tenant should be a name or a number")
-    requests = convert({key: body[key] for key in body if key not in _NOT_PROMPT})
-    row_id = row.id if row_id is None else row_id
-    return [
-        replace(
-            request,
-            id=row_id if len(requests) == 1 else f"{row_id}/{number}",
-            place=row.place,
-            name=str(fields.get("name") or "").strip() or None,
-            tenant=None if tenant is None else str(tenant).strip(),
-            timestamp=_first(fields, _TIME_KEYS),
-        )
-        for number, request in enumerate(requests)
-    ]
+def _read(row: Row | BadRow, tenant_field: str | None) -> list[Request | BadRow]:
+    if isinstance(row, BadRow):
+        return [row]
+    try:
+        return list(_requests(row, tenant_field))
+    except ValueError as error:
+        return [BadRow(row.place, error)]
+    except RecursionError:
+        return [BadRow(row.place, "nested too deeply")]
 
 
-def _fields(value: Json) -> Json:
-    """Keys in lower case. Tables and databases hold nested JSON as text."""
-    fields: Json = {}
-    for key, item in value.items():
-        if (name := key_name(key)) in fields:
-            raise ValueError(f"two keys are named {name!r}")
-        if name in _JSON_CELLS and isinstance(item, str) and item.lstrip().startswith(("[", "{")):
-            try:
-                item = json.loads(item)
-            except ValueError:
-                raise ValueError(f"`{name}` is not valid JSON") from None
-        fields[name] = item
-    return fields
+def _requests(row: Row, tenant_field: str | None) -> Iterator[Request]:
+    for body, fields, tenant in entries(row.value):
+        tenant = _at_path(fields, tenant_field) if tenant_field else tenant
+        if isinstance(tenant, dict | list):
+            raise ValueError("the tenant should be a name or a number")
+        requests = convert(body)
+        row_id = row.id if (own_id := first(fields, ID_KEYS)) is None else own_id
+        for number, request in enumerate(requests):
+            yield replace(
+                request,
+                id=row_id if len(requests) == 1 else f"{row_id}/{number}",
+                place=row.place,
+                name=str(fields.get("name") or "").strip() or None,
+                tenant=None if tenant is None else str(tenant).strip(),
+                timestamp=_time(fields),
+            )
 
 
-def _litellm_request(fields: Json) -> Json:
-    request = fields.get("proxy_server_request") or {"messages": fields.get("messages")}
-    if not (isinstance(request, dict) and any(request.values())):
-        raise ValueError("LiteLLM logged no prompt; turn on its `store_prompts_in_spend_logs`")
-    for text in strings(request):
-        if "litellm_truncated" in text:
-            raise ValueError("LiteLLM cut this prompt; raise its MAX_STRING_LENGTH_PROMPT_IN_DB")
-        if text == "redacted-by-litellm":
-            raise ValueError("LiteLLM redacted this prompt")
-    return _fields(request)
-
-
-def _first(fields: Json, keys: tuple[str, ...]) -> Any:
-    return next((fields[key] for key in keys if fields.get(key) not in (None, "")), None)
+def _time(fields: Json) -> Any:
+    time = first(fields, TIME_KEYS)
+    is_in_two_columns = fields.get("date") and time == fields.get("time") and ":" in str(time)[:3]
+    return f"{fields['date']} {time}" if is_in_two_columns else time
 
 
 def _at_path(value: Any, path: str) -> Any:
-    for key in path.split("."):
-        value = _fields(value).get(key_name(key)) if isinstance(value, dict) else None
-    if value in (None, ""):
+    """A key may itself have dots in it, as a span's attributes do."""
+    rest = key_name(path)
+    while rest and isinstance(value, dict):
+        fields = lower_case(value)
+        key, _, rest = (rest, "", "") if rest in fields else rest.partition(".")
+        value = fields.get(key)
+    if rest or value in (None, ""):
         raise ValueError(f"no tenant under `{path}`")
     return value

@@ -64,7 +64,7 @@ class Renderer:
         }
         if request.timestamp is not None and "strftime_now" in str(self.tokenizer.chat_template):
             with suppress(BadRow, ValueError):
-                time = datetime.fromtimestamp(request.seconds() or 0, UTC)
+                time = datetime.fromtimestamp(next(filter(None, request.times() or ()), 0), UTC)
                 options["strftime_now"] = time.strftime  # The template printed that day's date.
         # Transformers refuses a chat of no messages, which a file of tools alone would be.
         conversation = self.conversation(request) or [{"role": "user", "content": ""}]

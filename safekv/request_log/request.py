@@ -1,18 +1,16 @@
 """One request, in the form that all APIs are converted to."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from typing import Any
 
 from safekv.errors import UserError
+from safekv.request_log.times import Readings, readings
 
 Json = dict[str, Any]
 
 MEDIA = "\ufdd0media\ufdd0"
 """Stands in a message's text for an image, a sound or a file. U+FDD0 is a noncharacter."""
-_LATEST_SECONDS = 10**11
 
 
 class BadRow(UserError):
@@ -48,6 +46,11 @@ class Request:
     """As the client sent it. Whoever changes the messages or the tools sets this to None."""
 
     @property
+    def is_whole_file(self) -> bool:
+        """A file of plain text is one prompt, whose id is the file's name."""
+        return self.id == self.place
+
+    @property
     def has_media(self) -> bool:
         return any(MEDIA in message["content"] for message in self.messages)
 
@@ -55,22 +58,12 @@ class Request:
     def is_chat(self) -> bool:
         return self.prompt is None
 
-    def seconds(self) -> float | None:
-        """Since 1970. A time without a zone is taken as UTC."""
-        if self.timestamp is None:
-            return None
-        text = str(self.timestamp).strip()
-        if re.fullmatch(r"[0-9]{1,20}(\.[0-9]*)?", text):
-            seconds = float(text)
-            while seconds > _LATEST_SECONDS:  # Milliseconds, or a smaller unit.
-                seconds /= 1000
-            return seconds
+    def times(self) -> Readings | None:
+        """What its time may mean. `times.settle` chooses, given those of the whole log."""
         try:
-            time = datetime.fromisoformat(text.upper().removesuffix(" UTC"))
-        except ValueError:
-            expected = "write it as 2026-03-01T10:00:00Z, or as seconds since 1970"
-            raise BadRow(self.place, f"cannot read the time {text[:40]!r}; {expected}") from None
-        return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
+            return None if self.timestamp is None else readings(self.timestamp)
+        except ValueError as error:
+            raise BadRow(self.place, error) from None
 
 
 def strings(value: Any) -> Iterator[str]:

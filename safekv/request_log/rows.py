@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+import re
 import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -12,7 +13,10 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import charset_normalizer
+
 from safekv.errors import UserError
+from safekv.request_log import spans
 from safekv.request_log.request import BadRow
 
 MAX_ROW_CHARS = 256 * 2**20
@@ -20,6 +24,19 @@ MAX_ROW_CHARS = 256 * 2**20
 PROMPT_KEYS = frozenset(
     ("messages", "prompt", "text", "input", "instructions", "body", "proxy_server_request")
 )
+ID_KEYS = ("id", "custom_id", "request_id")
+TENANT_KEYS = ("tenant", "tenant_id", "team_id", "user", "user_id", "userid")
+TIME_KEYS = ("timestamp", "starttime", "start_time", "created_at", "created", "time", "date")
+SUPPORTED = (
+    "SafeKV reads OpenAI and Anthropic requests, batch files, LiteLLM's spend and callback logs,"
+    " Langfuse's observations and OpenTelemetry's GenAI spans, as JSON Lines, JSON or CSV"
+)
+
+_PROMPT_COLUMNS = PROMPT_KEYS | {"gen_ai.input.messages", "attributes"}
+_OTHER_COLUMNS = frozenset((*ID_KEYS, *TENANT_KEYS, *TIME_KEYS))
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+_SAMPLE_BYTES = 2**20
+_LOG_LINE = re.compile(r".{0,60}\d:\d\d:\d\d")
 _JSON_LINES = (".jsonl", ".ndjson")
 _TABLES = (".csv", ".tsv")
 _LINES_BEFORE_HEADER = 20
@@ -42,18 +59,31 @@ def read_rows(
     try:
         with nullcontext(sys.stdin.buffer) if name == "stdin" else path.open("rb") as file:
             raw: Any = gzip.GzipFile(fileobj=file) if is_gzip else file
+            buffered = io.BufferedReader(raw, _SAMPLE_BYTES)
             # Bad bytes are kept as surrogates, so that they spoil only their own row.
-            text = io.TextIOWrapper(raw, "utf-8-sig", "surrogateescape", newline="")
+            text = io.TextIOWrapper(buffered, _encoding(buffered.peek()), "surrogateescape", "")
             for row in _rows(_lines(text, name), name, suffix):
                 yield row
                 if on_progress and file.seekable():
                     on_progress(file.tell())
+    except UnicodeError:
+        raise BadRow(name, _NOT_UTF8) from None
     except (OSError, EOFError, zlib.error) as error:
         raise UserError(f"{name}: {getattr(error, 'strerror', None) or error}") from None
 
 
 def key_name(key: str) -> str:
     return "_".join(key.lower().split())
+
+
+def _encoding(sample: bytes) -> str:
+    """Valid UTF-8 is never put to the library's guess. A long sample may end in a character."""
+    text = sample.decode(errors="surrogateescape")
+    if "\0" not in text and _is_utf8(text[:-3] if len(sample) >= 4096 else text):
+        return "utf-8-sig"
+    even = sample[: len(sample) // 2 * 2] if b"\0" in sample else sample
+    found = charset_normalizer.from_bytes(even, cp_isolation=_ENCODINGS, threshold=1).best()
+    return found.encoding if found else "utf-8-sig"
 
 
 def _lines(text: io.TextIOWrapper, name: str) -> Iterator[str]:
@@ -70,25 +100,47 @@ def _rows(lines: Iterator[str], name: str, suffix: str) -> Iterable[Row | BadRow
     lines, first = chain(head, lines), next(filter(None, map(str.strip, head)), "")
     if suffix in _TABLES:
         return _table(lines, name, head)
-    if _is_request(_parse(first)) or (suffix in _JSON_LINES and not first.endswith(("[", "{"))):
+    records = [line for line in head if line.lstrip("\ufeff").startswith(("{", "[{"))]
+    records = [line for line in records if not isinstance(_parse(line), ValueError)]
+    is_json = suffix in (".json", *_JSON_LINES)
+    opens_value = first.endswith(("[", "{"))
+    if _is_request(_parse(first)) or (suffix in _JSON_LINES and not opens_value):
         return _json_lines(lines, name)
-    # Two columns at least: a text may well open with the heading "Instructions".
-    if (header := _find_header(head[:1])) and len(header.columns) > 1 and suffix != ".txt":
+    if first.startswith(("{", "[{")) and not opens_value and (records[1:] or _has_request(records)):
+        return _json_lines(lines, name)
+    if not first.startswith(("{", "[")) and _is_table(head, suffix):
         return _table(lines, name, head)
 
     whole = _whole(lines, name)
-    value, is_json = _parse(whole), suffix in (".json", *_JSON_LINES)
-    if _is_request(value) or (is_json and not isinstance(value, ValueError)):
-        return _items(value, 1, name)
-    if first.startswith("{") and any(
-        line.startswith("{") and _is_request(_parse(line)) for line in head
-    ):
-        return _json_lines(io.StringIO(whole, newline=""), name)
-    if is_json and first:
-        return [BadRow(f"{name}:{getattr(value, 'lineno', 1)}", _cause(value))]
+    values = _parse(whole, several=True)
+    if isinstance(values, ValueError):
+        if is_json and first:
+            return [BadRow(f"{name}:{getattr(values, 'lineno', 1)}", _cause(values))]
+    # Only a file that is named as text may hold one prompt that is JSON.
+    elif is_json or any(map(_is_request, values)) or (suffix != ".txt" and first[:1] in "{["):
+        return [row for n, value in enumerate(values, 1) for row in _items(value, n, name)]
     if not _is_utf8(whole):
         raise BadRow(name, _NOT_UTF8)
+    num_records = max(len(records), sum(bool(_LOG_LINE.match(line)) for line in head))
+    if suffix != ".txt" and num_records > max(1, len(head) / 2):
+        raise BadRow(name, f"a log of an unknown kind. {SUPPORTED}. Name a prompt's file .txt")
     return [] if is_json else [Row(name, name, {"text": whole})]
+
+
+def _has_request(lines: list[str]) -> bool:
+    return any(_is_request(_parse(line)) for line in lines)
+
+
+def _is_table(head: list[str], suffix: str) -> bool:
+    """A text may well open with "Instructions, in short", so one known word makes no header."""
+    for number, separator, columns in _headers(head):
+        if len(columns) < 2 or not all(re.fullmatch(r"[\w.()-]{0,40}", one) for one in columns):
+            continue
+        known = _OTHER_COLUMNS.intersection(columns), _PROMPT_COLUMNS.intersection(columns)
+        has_rows = number == 1 and "".join(head[1:2]).count(separator) >= len(columns) - 1
+        if all(known) or (any(known) and has_rows and (suffix, separator) != (".txt", ",")):
+            return True
+    return False
 
 
 def _whole(lines: Iterable[str], name: str) -> str:
@@ -107,15 +159,25 @@ def _is_utf8(text: str) -> bool:
         return False
 
 
-def _parse(text: str) -> Any:
-    """The value, or the error in its place."""
+def _parse(text: str, *, several: bool = False) -> Any:
+    """The value, or the error in its place. With `several`, a list of the values in a row."""
+    if not _is_utf8(text):
+        return ValueError(_NOT_UTF8)
+    text = text.lstrip("\ufeff")  # Files that were joined keep their byte order marks.
     try:
-        # Files that were joined keep their byte order marks.
-        return json.loads(text.lstrip("\ufeff")) if _is_utf8(text) else ValueError(_NOT_UTF8)
+        return list(_values(text)) if several else json.loads(text)
     except json.JSONDecodeError as error:
         return error
     except (ValueError, RecursionError):
         return ValueError("not valid JSON: nested too deeply, or a number is too long")
+
+
+def _values(text: str) -> Iterator[Any]:
+    """As `jq` and OpenTelemetry's console exporter print them."""
+    decoder, end, visible = json.JSONDecoder(), 0, re.compile(r"\S")
+    while start := visible.search(text, end):
+        value, end = decoder.raw_decode(text, start.start())
+        yield value
 
 
 def _cause(error: ValueError) -> str:
@@ -129,14 +191,16 @@ def _keys(value: Any) -> set[str]:
 
 
 def _unpaged(value: Any) -> Any:
-    """LiteLLM's API returns a page of rows under `data`."""
+    """The APIs of LiteLLM and Langfuse return a page of rows under `data`. OTLP nests them."""
+    if isinstance(value, dict) and (records := spans.unbatched(value)) is not None:
+        return records
     is_page = isinstance(value, dict) and isinstance(value.get("data"), list)
     return value["data"] if is_page and PROMPT_KEYS.isdisjoint(_keys(value)) else value
 
 
 def _is_request(value: Any) -> bool:
     if isinstance(value := _unpaged(value), list):
-        return any(_keys(item) & {"role", *PROMPT_KEYS} for item in value)
+        return any(_keys(item) & {"role", "resource", *PROMPT_KEYS} for item in value)
     return not PROMPT_KEYS.isdisjoint(_keys(value))
 
 
@@ -164,18 +228,19 @@ class _Header(NamedTuple):
     columns: list[str]
 
 
-def _find_header(head: list[str]) -> _Header | None:
+def _headers(head: list[str]) -> Iterator[_Header]:
+    """Each way to read one of the first lines as a header."""
     for number, line in enumerate(head, 1):
         for separator in ",;\t|":
             cells = next(csv.reader([line[:4096]], delimiter=separator, skipinitialspace=True), [])
-            if not PROMPT_KEYS.isdisjoint(columns := list(map(key_name, cells))):
-                return _Header(number, separator, columns)
-    return None
+            yield _Header(number, separator, list(map(key_name, cells)))
 
 
 def _table(lines: Iterator[str], name: str, head: list[str]) -> Iterator[Row | BadRow]:
-    if not (header := _find_header(head)):
-        raise BadRow(name, "found no header with a column named `prompt`, `text` or `messages`")
+    headers = (one for one in _headers(head) if _PROMPT_COLUMNS.intersection(one.columns))
+    if not (header := next(headers, None)):
+        cause = "found no header with a column named `prompt`, `text`, `input` or `messages`"
+        raise BadRow(name, f"{cause}. {SUPPORTED}")
     columns = [column or f"column_{n}" for n, column in enumerate(header.columns, 1)]
     if twice := [column for column in columns if columns.count(column) > 1]:
         raise BadRow(f"{name}:{header.line}", f"two columns are named {twice[0]!r}")

@@ -41,6 +41,8 @@ def test_a_card_is_found_wherever_it_stands(tmp_path, capsys, template):
     rows = [body for place in PLACES for body in conversation(**{place: CARD}).values()]
     rows += [{"messages": CHAT[:1], key: [{"text": CARD}]} for key in ("documents", "context")]
     rows += [{"prompt": "Hello", "suffix": CARD}, {"messages": [CHAT[0] | {"extra": CARD}]}]
+    for billed in (f"x-anthropic-billing-header: cch=1;{gap}{CARD}" for gap in " \n"):
+        rows += [*conversation(system=billed).values(), {"system": billed, "messages": CHAT[:1]}]
     cited = {"type": "text", "text": "Hello", "citations": [{"cited_text": CARD}]}
     rows.append({"messages": [{"role": "User", "content": [cited]}]})
     path = write(tmp_path, "rows.jsonl", [*rows, *conversation().values()])

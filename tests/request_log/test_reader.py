@@ -1,7 +1,9 @@
 """The formats of files and of rows."""
 
 import gzip
+import io
 import json
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -9,14 +11,14 @@ from hypothesis import strategies as st
 
 from safekv.errors import UserError
 from safekv.request_log import (
-    BadRow,
     Renderer,
-    Request,
     declared_prefix,
     read_log,
     read_requests,
     rows,
 )
+from safekv.request_log.declarations import declarations
+from safekv.request_log.times import readings, settle
 from serving_hooks.templates import render
 from tests.request_log.samples import CARD, MODEL, TEMPLATE, conversation, write
 
@@ -57,6 +59,7 @@ def test_every_format_gives_up_its_text(tmp_path, renderer, name, content):
             '\ufeffsep=;\r\nLog\r\n Tenant ;TimeStamp;PROMPT\r\n;;\r\na;1772359200000;"x, y\nz"',
         ),
         ("a.tsv", 'prompt\ttenant\ttimestamp\n"x, y\nz"\ta\t2026-03-01 11:00:00+01:00\n'),
+        ("a.txt", 'Export\r\ntenant\tdate\ttime\tprompt\r\na\t01.03.2026\t10:00\t"x, y\nz"\r\n'),
         ("a", 'tenant, timestamp, prompt\na, 2026-03-01 10:00, "x, y\nz"\n'),
         ("a.jsonl", [{"prompt": "x, y\nz", "tenant": "a", "timestamp": "2026-03-01T10:00:00Z"}]),
         (
@@ -80,13 +83,60 @@ def test_tenant_time_and_prompt_are_read(tmp_path, name, content, is_gzip):
         (packed := tmp_path / f"{name}.gz").write_bytes(gzip.compress(path.read_bytes()))
         path = packed
     (request,) = read_requests(path)
-    assert (request.tenant, request.seconds(), request.prompt) == ("a", 1772359200, "x, y\nz")
+    assert (request.tenant, settle([request.times()]), request.prompt) == (
+        "a",
+        [1772359200],
+        "x, y\nz",
+    )
     assert not request.other
 
 
-def test_an_ambiguous_date_is_refused():
-    with pytest.raises(BadRow, match="log:3: cannot read the time '01/02/2026'"):
-        Request(place="log:3", timestamp="01/02/2026").seconds()
+@pytest.mark.parametrize(
+    "times",
+    [
+        ("3/1/2026 10:00", "3/13/2026 10:00"),
+        ("3/1/26 10:00 AM", "3/13/26 10:00 AM"),
+        ("01/03/2026 10:00", "13/03/2026 10:00"),
+        ("01.03.2026 10:00", "13.03.2026 10:00"),
+        ("2026/03/01 10:00", "13 Mar 2026 10:00 UTC"),
+        ("46082.4166666667", "46094,4166666667"),
+        ("20260301100000", 1773396000 * 10**9),
+    ],
+)
+def test_times_are_read_by_the_convention_that_fits_all(times):
+    assert settle(list(map(readings, times))) == pytest.approx([1772359200, 1773396000], abs=0.1)
+
+
+@pytest.mark.parametrize(
+    "times", [("01/02/2026", "01/03/2026"), ("13/01/2026", "01/13/2026"), ("10:00",), ("1.8E+09",)]
+)
+def test_other_times_are_refused(times):
+    with pytest.raises(ValueError, match="2026-03-01"):
+        settle(list(map(readings, times)))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("text", ["Hello", "Él pagó 5 € – “mañana”", "café"])
+def test_a_spreadsheets_encodings_are_read(tmp_path, encoding, text):
+    path = write(tmp_path, "a.txt", f"tenant\tprompt\r\na\t{text}", encoding)
+    assert [request.prompt for request in read_requests(path)] == [text]
+
+
+@pytest.mark.parametrize("name", ["-", "a.log", "a.jsonl"])
+@pytest.mark.parametrize(
+    "content",
+    [
+        '{"type": "user", "message": {"role": "user", "content": "Hi"}}\n' * 200,
+        json.dumps([{"question": "Hi"}] * 3, indent=1),
+        "user,question\na,Hi\nb,Ho\n",
+        "INFO 03-01 10:00:00 Received a request\n" * 9,
+    ],
+    ids=["json lines", "json", "table", "text"],
+)
+def test_a_log_of_an_unknown_kind_is_refused_once(tmp_path, monkeypatch, name, content):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(content.encode())))
+    with pytest.raises(UserError, match="SafeKV reads OpenAI and Anthropic"):
+        next(read_log(Path(name) if name == "-" else write(tmp_path, name, content)))
 
 
 def test_a_completion_may_hold_several_prompts(tmp_path):
@@ -103,7 +153,12 @@ def test_a_completion_may_hold_several_prompts(tmp_path):
     [
         (b'{"text": ', "not valid JSON"),
         (b"[" * 100_000, "not valid JSON"),
-        (b'{"text": "caf\xe9"}', "not valid UTF-8"),
+        (b'{"text": "caf\x81"}', "not valid UTF-8"),
+        (b'{"input": [{"question": "a"}]}', "each item of `input` needs"),
+        (b'{"messages": [{"role": "user", "parts": [{}]}]}', "each of a message's `parts`"),
+        (b'{"type": "GENERATION", "traceId": "t", "input": null}', "Langfuse recorded no"),
+        (b'{"input": "a", "bookmarked": false}', "this is a Langfuse trace"),
+        (b'{"gen_ai.operation.name": "chat"}', "the span has no"),
         (b'{"text": 5}', "expected a string"),
         (b'{"question": "a"}', "found no `messages`"),
         (b'{"messages": [5]}', "each message needs a `role`"),
@@ -139,13 +194,13 @@ def test_bad_rows_of_a_table(tmp_path):
     ("name", "content", "cause"),
     [
         ("a.csv", b"who,what\na,b\n", "found no header"),
-        ("a.jsonl", '{"text": "a"}'.encode("utf-16"), "save the file as UTF-8"),
+        ("a.jsonl", gzip.compress(b'{"text": "a"}', mtime=0), "save the file as UTF-8"),
         ("a.jsonl.gz", gzip.compress(b'{"text": "a"}\n' * 99)[:-12], "ended before"),
         ("a.jsonl", b"a" * 1001, "a.jsonl:1: over the limit"),
         ("a.txt", b"a\n" * 1000, "over the limit"),
         ("a.jsonl", b"\n", "holds no request"),
     ],
-    ids=["header", "utf-16", "cut", "long row", "long text", "empty"],
+    ids=["header", "binary", "cut", "long row", "long text", "empty"],
 )
 def test_a_file_that_cannot_be_read_is_refused(tmp_path, monkeypatch, name, content, cause):
     monkeypatch.setattr(rows, "MAX_ROW_CHARS", 1000)
@@ -183,6 +238,37 @@ def test_a_declared_prefix_is_the_head_of_its_request(tmp_path, renderer):
         assert ('"find"' in text, text.count("plain"), "QUESTION" in text) == (True, 9, False)
 
 
+@pytest.mark.parametrize("api", ["chat", "anthropic", "responses"])
+def test_rows_declare_what_they_have_in_common_before_their_question(tmp_path, renderer, api):
+    def declared(*systems):
+        bodies = [conversation(system=text, question="QUESTION")[api] for text in systems]
+        requests = read_requests(write(tmp_path, "a.jsonl", bodies))
+        (one,) = declarations(requests, renderer.token_ids, "agent")
+        return renderer.tokenizer.decode(one.token_ids)
+
+    assert declared("Keep {{title}}.").endswith("Keep {{title}}.<|im_end|>\n<|im_start|>user\n")
+    assert declared("Work in /srv", "Work in /var").endswith("<|im_start|>system\nWork in /")
+    assert declared("Same", "Same").endswith("Same<|im_end|>\n<|im_start|>user\n")
+
+
+@pytest.mark.parametrize("api", ["chat", "anthropic", "responses"])
+def test_only_the_billing_line_is_dropped(tmp_path, renderer, api):
+    body = conversation(system=f"x-anthropic-billing-header: cch=1a;\n{CARD}")[api]
+    body |= {"system": body["system"][1]["text"]} if api == "anthropic" else {}
+    text = renderer.render(*read_requests(write(tmp_path, "a.jsonl", [body]))).text
+    assert (f"system\n{CARD}" in text, "billing" in text) == (True, False)
+
+
+def test_every_kind_of_tool_reaches_the_template(tmp_path):
+    members = [{"type": "function", "name": "send"}, {"type": "custom", "name": "patch"}]
+    added = [{"type": "namespace", "name": "team", "tools": members}, {"type": "web_search"}]
+    items = [{"type": "additional_tools", "role": "developer", "tools": added}, CHAT[1]]
+    body = {"input": items, "tools": [{"type": "tool_search", "execution": "client"}]}
+    (request,) = read_requests(write(tmp_path, "a.jsonl", [body]))
+    names = [tool["function"]["name"] for tool in request.tools]
+    assert (names, len(request.messages)) == (["tool_search", "team__send", "team__patch"], 1)
+
+
 KEYS = """messages role content type text prompt input instructions system tools function name
 tool_calls arguments body proxy_server_request thinking reasoning output summary input_schema
 tenant timestamp chat_template_kwargs"""
@@ -208,8 +294,8 @@ def test_a_damaged_row_is_read_or_refused(tmp_path_factory, renderer, api, damag
             break
         parent = parent[key]
     parent[key] = damage
-    for row in read_log(write(tmp_path_factory.getbasetemp(), "damaged.jsonl", [body])):
-        try:
-            assert isinstance(row, BadRow) or renderer.token_ids(row)
-        except BadRow as refusal:
-            assert "damaged.jsonl:1: " in str(refusal)
+    try:
+        for row in read_requests(write(tmp_path_factory.getbasetemp(), "damaged.jsonl", [body])):
+            assert renderer.token_ids(row)
+    except UserError as refusal:
+        assert "damaged.jsonl:1: " in str(refusal)
