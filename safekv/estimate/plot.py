@@ -27,7 +27,7 @@ def draw(estimate: Estimate, result: dict[str, Any]) -> Figure:
     tenants = dict(islice(result["tenants"].items(), _TENANTS))
     rows = np.arange(len(tenants))
     for offset, (cache, (label, colour)) in enumerate(_STYLES.items(), -1):
-        shares = np.cumsum(estimate.cached[cache]) / sent
+        shares = np.cumsum(estimate.replays[cache].cached) / sent
         over_time.plot(np.arange(1, len(sent) + 1), shares, color=colour, label=label)
         widths = [t["cached_tokens"][cache] / (t["prompt_tokens"] or 1) for t in tenants.values()]
         by_tenant.barh(rows + offset * _BAR, widths, _BAR, color=colour)

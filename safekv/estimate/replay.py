@@ -1,101 +1,101 @@
-"""Serves the traffic from each kind of cache, on an engine that has a real hook and no model."""
+"""Serves the traffic from each kind of cache, on a model of one engine that only counts blocks."""
 
-import asyncio
 import math
-import secrets
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections import OrderedDict
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from detector.settings import DetectorSettings
+from safekv.estimate.pins import Declared, Pins
+from safekv.estimate.stops import Stops
 from safekv.estimate.traffic import Arrival
-from safekv.evaluation.modelless_engine import ModellessEngine
-from safekv.evaluation.simulation import Simulation
-from serving_hooks import wire
-from serving_hooks.blocks import Digest, Model
-from serving_hooks.hook import Hook
-from serving_hooks.scope import Policy, derive_salt
-from serving_hooks.settings import HookSettings
-from serving_hooks.vocabulary import Vocabulary
-from tiers.base import Finding, Passage, Reading, Spans
-from tiers.cascade import Cascade, apply_rules
+from safekv.estimate.votes import Votes
+
+RESERVE = 0.2
+"""The share of the cache that pins may take."""
 
 
 @dataclass(frozen=True)
 class Setup:
     block_size: int
+    min_tenants: int
     cache_tokens: int | None = None
     """None for a cache that never fills."""
     voters: Collection[str] | None = None
     """None if all tenants vote."""
-    declared: Sequence[Sequence[int]] = ()
+    declared: Sequence[Declared] = ()
 
-    @property
-    def max_blocks(self) -> float:
-        return math.inf if self.cache_tokens is None else self.cache_tokens // self.block_size
+    def blocks_in(self, share: float) -> float:
+        return self.cache_tokens * share // self.block_size if self.cache_tokens else math.inf
 
     def votes(self, tenant: str) -> bool:
         return self.voters is None or tenant in self.voters
 
 
-def without_safekv(
-    arrivals: Sequence[Arrival], setup: Setup, salt_of: Callable[[str], str]
-) -> Iterator[int]:
-    """The cached tokens of each request. These salts are foreign to the hook, so it stands by."""
-    hook = Hook(Model("estimate", b"", setup.block_size), HookSettings())
-    engine = ModellessEngine(hook, setup.max_blocks)
+class Replay(NamedTuple):
+    cached: list[int]
+    """The cached tokens of each request."""
+    computed_tokens: int
+    """The requests' own prefill."""
+    seed_tokens: int = 0
+    unpinned_tokens: int = 0
+    unpinned_names: Sequence[str] = ()
+    promoted: Collection[int] = ()
+    """Every block that was promoted at any time."""
+
+
+class _Cache:
+    """Keeps each salt's blocks as vLLM does: least recently used out first, tails before heads."""
+
+    def __init__(self, setup: Setup) -> None:
+        self._size, self._max_blocks = setup.block_size, setup.blocks_in(1)
+        self._own: OrderedDict[int, None] = OrderedDict()
+        self._salts: dict[str, int] = {}
+
+    def serve(self, salt: str, blocks: list[int], length: int, pinned: Collection[int] = ()) -> int:
+        """Returns the cached tokens of a prompt of this length."""
+        own = self._own
+        while own and len(own) + len(pinned) > self._max_blocks:
+            own.popitem(last=False)
+        high_bits = self._salts.setdefault(salt, len(self._salts)) << 40
+        keys, used, num_hits = [high_bits | block for block in blocks], [], 0
+        # The last token is always computed.
+        for key, block in zip(keys[: max(0, length - 1) // self._size], blocks, strict=False):
+            if key in own:
+                used.append(key)
+            elif block not in pinned:
+                break
+            num_hits += 1
+        for key in reversed(used + keys[num_hits:]):
+            own[key] = None
+            own.move_to_end(key)
+        return num_hits * self._size
+
+
+def without_safekv(arrivals: Sequence[Arrival], setup: Setup, *, is_global: bool) -> Replay:
+    cache, size = _Cache(setup), setup.block_size
+    cached = [
+        cache.serve("" if is_global else tenant, node.blocks(size).tolist(), node.end)
+        for _, tenant, node, _ in arrivals
+    ]
+    return Replay(cached, _prefill(arrivals, cached))
+
+
+def with_safekv(arrivals: Sequence[Arrival], setup: Setup, stops: Stops) -> Replay:
+    cache, size, cached = _Cache(setup), setup.block_size, []
+    votes = Votes([a for a in arrivals if setup.votes(a.tenant)], stops, setup.min_tenants, size)
+    pins = Pins(setup.declared, votes, size, setup.blocks_in(RESERVE))
     for arrival in arrivals:
-        yield _serve(engine, salt_of(arrival.tenant), arrival)
+        blocks = arrival.node.blocks(size).tolist()
+        pins.advance(arrival.time)
+        cached.append(cache.serve(arrival.tenant, blocks, arrival.node.end, pins.blocks))
+        if setup.votes(arrival.tenant):
+            votes.cast(arrival, blocks)
+            pins.promote(votes.promoted(blocks, arrival.time))
+    seeded, left_out = pins.num_seeded * size, pins.num_left_out * size
+    computed = _prefill(arrivals, cached)
+    return Replay(cached, computed, seeded, left_out, pins.names_left_out(), votes.until)
 
 
-class SafeKVReplay(Simulation):
-    """Detection takes no time here: a prompt is judged before the next one arrives."""
-
-    def __init__(
-        self,
-        settings: DetectorSettings,
-        cascade: Cascade,
-        runner: asyncio.Runner,
-        vocabulary: Vocabulary,
-        setup: Setup,
-    ) -> None:
-        """`runner` has the loop on which the cascade was entered."""
-        self.promoted: set[Digest] = set()
-        """Every block that was on offer at any time."""
-        self._cascade, self._runner, self._setup = cascade, runner, setup
-        self._tier3_salt = secrets.token_hex(16)
-        live = settings.model_copy(update={"mode": wire.Mode.LIVE})
-        super().__init__(live, setup.block_size, vocabulary, num_engines=0)
-        self.engines.append(self.new_engine(setup.max_blocks, declared=setup.declared))
-        self.run()
-
-    def replay(self, arrivals: Sequence[Arrival]) -> Iterator[int]:
-        """The cached tokens of each request."""
-        secret, time = secrets.token_bytes(), arrivals[0].time
-        for arrival in arrivals:
-            self.run(arrival.time - time)
-            time = arrival.time
-            policy = Policy.DETECTED if self._setup.votes(arrival.tenant) else Policy.BORROWS
-            salt = derive_salt(secret, arrival.tenant, policy=policy)
-            yield _serve(self.engines[0], salt, arrival)
-            if policy is Policy.DETECTED:
-                self.run()
-
-    def to_engine(self, order: wire.Order) -> None:
-        if isinstance(order, wire.Promote):
-            self.promoted.update(digest for grant in order.grants for digest in grant.digests)
-        super().to_engine(order)
-
-    def scan(self, text: str, rules: str) -> tuple[Finding | None, Spans]:
-        return apply_rules(self._cascade.rules, text)
-
-    def read(self, passages: Sequence[Passage]) -> list[Reading]:
-        return self._cascade.classifier.read(passages)
-
-    def settle(self, text: str, doubts: tuple[Finding, ...]) -> Finding | None:
-        return self._runner.run(self._cascade.validator.settle(text, doubts, self._tier3_salt))
-
-
-def _serve(engine: ModellessEngine, salt: str, arrival: Arrival) -> int:
-    token_ids = arrival.node.prefix().tolist()
-    image_at = len(token_ids) if arrival.ends_in_media else None
-    return len(engine.serve(salt, token_ids, image_at=image_at)) * engine.hook.model.block_size
+def _prefill(arrivals: Sequence[Arrival], cached: list[int]) -> int:
+    return sum(arrival.node.end for arrival in arrivals) - sum(cached)

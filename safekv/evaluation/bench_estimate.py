@@ -23,7 +23,7 @@ from safekv.evaluation import vllm_server
 from safekv.evaluation.public_texts import load_texts
 from safekv.evaluation.rig import running_rig, salt
 from safekv.request_log import Request, read_requests
-from safekv.request_log.renderer import as_sent
+from safekv.request_log.apis import as_chat
 
 Json = dict[str, Any]
 
@@ -148,16 +148,8 @@ def _figures(result: Json) -> Json:
 
 
 def _body(request: Request) -> Json:
-    messages = [as_sent(message) for message in request.messages]
-    for message in (message for message in messages if "tool_calls" in message):
-        message["tool_calls"] = [
-            call | {"function": function | {"arguments": json.dumps(function["arguments"])}}
-            for call in message["tool_calls"]
-            for function in [call["function"]]
-        ]
     # With this choice vLLM needs no parser for tool calls, and still prints the tools.
-    tools = {"tools": request.tools, "tool_choice": "none"} if request.tools else {}
-    return {"messages": messages, **tools}
+    return as_chat(request) | ({"tool_choice": "none"} if request.tools else {})
 
 
 async def _replay_live(rows: list[Json], template: list[str]) -> Counter[str]:

@@ -1,4 +1,4 @@
-"""`safekv estimate`, with the real hook, scheduler and tiers."""
+"""`safekv estimate`, with the real tiers."""
 
 import json
 import tomllib
@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from safekv.cli import main
-from safekv.estimate import declare
+from safekv.estimate import drafts
 from safekv.estimate.traffic import turns
 from safekv.request_log import Renderer, read_requests
 from tests.request_log.samples import CARD, MODEL, TEMPLATE, conversation, write
@@ -24,6 +24,13 @@ MORE = """Parcels go out on working days. A gift may be wrapped at no cost. Larg
 signature. Apologise once for a delay, and then say what will happen next. Do not guess at stock.
 Offer a refund only after a repair or a replacement has been declined. End with a short summary.
 """
+SYSTEM_FIRST = """{% set last = namespace(user=0) %}
+{%- for m in messages %}{% if m.role == "user" %}{% set last.user = loop.index %}{% endif %}
+{%- endfor %}
+{%- for m in messages %}<|im_start|>{{ m.role }}
+{% if loop.index > last.user %}{{ m.reasoning }}{% endif %}{{ m.content }}
+{%- if loop.first and tools %}{{ tools | tojson }}{% endif %}<|im_end|>
+{% endfor %}"""
 HEAD = "<|im_start|>system\n"
 load_once = cache(cascade.load_classifier)
 
@@ -70,7 +77,8 @@ def test_tenants_borrow_from_the_fourth_on_in_the_order_of_time(estimate):
     Random(0).shuffle(log)
     result = estimate(log)
     assert result["cached_tokens"] == {"isolated": 0, "safekv": 3 * head, "global": 5 * head}
-    assert result["share_of_gain"] == 3 / 5
+    assert (result["share_of_gain"], result["share_of_gain_net"]) == (3 / 5, 2 / 5)
+    assert (result["seed_tokens"], result["tokens_from"]) == (head, "tokenizer")
     assert safekv_by_tenant(result) == [0, 0, 0, head, head, head]
     (promoted,) = result["promoted"]
     assert (promoted["tokens"], promoted["tenants"]) == (head, 6)
@@ -89,8 +97,8 @@ def test_only_voters_count(estimate):
     assert "the log lacks: z" in estimate(rows(), "--voters", "a,z", status=2)
 
 
-@pytest.mark.parametrize(("gap", "borrowers"), [(200, 3), (86_400, 0)])
-def test_votes_outlast_a_pause_but_not_a_day(estimate, gap, borrowers):
+@pytest.mark.parametrize(("gap", "borrowers"), [(28_000, 3), (30_000, 0)])
+def test_a_vote_lasts_a_day(estimate, gap, borrowers):
     assert estimate(rows(gap=gap))["cached_tokens"]["safekv"] == borrowers * head_tokens()
 
 
@@ -142,11 +150,121 @@ def test_a_changing_value_at_the_head_is_named(estimate, kind, spell):
         for n in range(8)
     ]
     result = estimate([row(f"t{n}", n, system) for n, system in enumerate(systems)])
-    cuts = [cut for cut in result["cuts"] if cut["cause"] == "changing_value"]
-    assert [(cut["reason"], cut["tenants"]) for cut in cuts] == [(kind, 4)] * 2
-    for cut, system in zip(cuts, [(RULES + MORE).title(), RULES + MORE], strict=True):
-        assert cut["value"] in map(spell, range(8))
-        assert cut["lost_tokens"] == pytest.approx(3 * head_tokens(system), abs=48)
+    (cut,) = result["cuts"]
+    assert (cut["cause"], cut["reason"], cut["tenants"]) == ("changing_value", kind, 8)
+    assert cut["value"] in map(spell, range(8))
+    both = head_tokens(RULES + MORE) + head_tokens((RULES + MORE).title())
+    assert cut["lost_tokens"] == pytest.approx(3 * both, abs=96)
+
+
+def tools(seed=None, shuffled="tools"):
+    draw, found = Random(seed), []
+    for number, line in enumerate((RULES + MORE).splitlines()):
+        keys = [(name, {"type": "string"}) for name in ("path", "query", "limit", "depth")]
+        if seed is not None and shuffled == "keys":
+            draw.shuffle(keys)
+        function = {"name": f"step_{number}", "description": line, "parameters": dict(keys)}
+        found.append({"type": "function", "function": function})
+    if seed is not None and shuffled == "tools":
+        draw.shuffle(found)
+    return found
+
+
+@pytest.mark.parametrize(("shuffled", "cause"), [("tools", "tool_order"), ("keys", "key_order")])
+def test_a_changing_order_costs_what_the_log_in_one_order_gains(estimate, shuffled, cause):
+    options = ["--chat-template", TEMPLATE]
+    control = estimate([one | {"tools": tools(0, shuffled)} for one in rows()], *options)
+    result = estimate([r | {"tools": tools(n, shuffled)} for n, r in enumerate(rows())], *options)
+    gains = {key: n - result["cached_tokens"][key] for key, n in control["cached_tokens"].items()}
+    found = [(cut["cause"], cut["gained_tokens"], cut["lost_tokens"]) for cut in result["cuts"]]
+    assert (found, control["cuts"]) == ([(cause, gains["safekv"], gains["global"])], [])
+
+
+def test_a_long_changing_block_and_the_templates_order_are_named(estimate, tmp_path):
+    def files(draw):
+        return "".join(f"{draw.choice(RULES.split())}/{draw.choice(MORE.split())}\n" for _ in RULES)
+
+    log = [row(n, n, f"{RULES}<files>\n{files(Random(n))}</files>") for n in range(1, 7)]
+    log = [one | {"tools": tools()} for one in log]
+    result = estimate(log, "--chat-template", write(tmp_path, "t.jinja", SYSTEM_FIRST))
+    cuts = {cut["cause"]: cut for cut in result["cuts"]}
+    assert set(cuts) == {"changing_value", "system_before_tools"}
+    block = cuts["changing_value"]
+    assert (block["reason"], block["after"].endswith("<files>\n")) == ("block", True)
+    tools_first = estimate(log, "--chat-template", TEMPLATE)
+    gain = tools_first["cached_tokens"]["global"] - result["cached_tokens"]["global"]
+    assert [cut["lost_tokens"] for cut in cuts.values()] == [pytest.approx(gain, rel=0.1)] * 2
+    assert tools_first["cuts"] == []
+
+
+def test_a_template_that_drops_thinking_is_named(estimate, tmp_path):
+    step = conversation(thought=RULES, result=MORE * 3)["chat"]["messages"]
+    later = [*step, {"role": "assistant", "content": "Done."}, {"role": "user", "content": "More"}]
+    log = [{"tenant": "a", "messages": messages} for messages in (step, later)]
+    result = estimate(log, "--chat-template", write(tmp_path, "t.jinja", SYSTEM_FIRST))
+    (cut,) = result["cuts"]
+    assert cut["cause"] == "dropped_thinking"
+    assert cut["gained_tokens"] == pytest.approx(head_tokens(MORE * 3), abs=48)
+    assert estimate(log, "--chat-template", TEMPLATE)["cuts"] == []
+
+
+def test_a_name_is_declared_from_its_time_on(estimate, tmp_path):
+    system, head = (
+        "Keep {{title}} as it is. " + RULES,
+        head_tokens("Keep {{title}} as it is. " + RULES),
+    )
+    declared = [row(tenant, 1.5, system) | {"name": "shop"} for tenant in "xy"]
+    options = ["--voters", "none", "--declared", write(tmp_path, "declared.jsonl", declared)]
+    result = estimate(rows(system=system), *options)
+    assert safekv_by_tenant(result) == [0, 0, head, head, head, head]
+    assert (result["seed_tokens"], result["share_of_gain_net"]) == (head, 3 / 5)
+    assert result["requests_before_declarations"] == 2
+
+
+def test_the_reserve_goes_to_names_by_hand_and_then_to_each_newest_capture(estimate, tmp_path):
+    names = ["by hand", "pi@1 linux", "codex@1", "codex@2"]
+    systems = [f"{number} {RULES}" for number in range(len(names))]
+    declared = [row("x", 0, systems[n]) | {"name": name} for n, name in enumerate(names)]
+    head, log = head_tokens(systems[0]), [row(f"t{n}", n, text) for n, text in enumerate(systems)]
+    options = ["--voters", "none", "--declared", write(tmp_path, "declared.jsonl", declared)]
+    result = estimate(log, *options, "--cache-tokens", 5 * (2 * head + 32))
+    assert safekv_by_tenant(result) == [head, 32, 0, head]
+    assert result["unpinned_tokens"] == 2 * head - 32
+    assert result["unpinned_declarations"] == ["pi@1 linux", "codex@1"]
+
+
+def test_promotions_share_a_full_reserve_by_their_voters_use(estimate):
+    log = [row(t, 100 * n) for n, t in enumerate("abc")]
+    log += [row(t, 300 + 100 * n, MORE) for n, t in enumerate("defg")]
+    log += [row("y", 900), row("z", 901, MORE)]
+    options = ["--voters", "a,b,c,d,e,f,g", "--cache-tokens", 5 * head_tokens(MORE)]
+    assert safekv_by_tenant(estimate(log, *options))[-2:] == [0, head_tokens(MORE)]
+
+
+def test_a_spreadsheets_days_are_not_seconds(estimate):
+    log = [one | {"timestamp": 46094.5 + 2 * number} for number, one in enumerate(rows())]
+    assert estimate(log)["share_of_gain"] == 0
+    dates = [one | {"timestamp": f"3/{number + 1}/2026"} for number, one in enumerate(rows())]
+    assert "log.jsonl:1: '3/1/2026': the log's dates do not show" in estimate(dates, status=2)
+
+
+def test_a_draft_is_scored_and_ends_before_the_date_under_a_stable_name(estimate, tmp_path):
+    system = f"{RULES}Released on 2020-01-05. {MORE}Today is March 1, 2026. {RULES}"
+    log = [one | {"timestamp": "2026-03-01 10:00"} for one in rows(system=system)]
+    first = estimate(log, "--voters", "none", "--declare", tmp_path / "a.toml")["draft"]
+    (prefix,) = tomllib.loads((tmp_path / "a.toml").read_text())["prefixes"]
+    assert prefix["text"].endswith(f"{MORE}Today is ")
+    settings = write(tmp_path, "safekv.yaml", "declared: a.toml")
+    again = estimate(
+        log, "--voters", "none", "--config", settings, "--declare", tmp_path / "b.toml"
+    )
+    assert (again["share_of_gain"], again["draft"]["prefixes"]) == (first["share_of_gain"], [])
+    others = [one | {"timestamp": "2026-03-02"} for one in rows("uvwxyz", MORE * 4)]
+    more = estimate(log + others, "--declare", tmp_path / "c.toml")
+    assert (len(more["draft"]["prefixes"]), prefix["name"] in more["draft"]["prefixes"]) == (
+        2,
+        True,
+    )
 
 
 @pytest.mark.parametrize("name", ["draft.toml", "draft.json"])
@@ -155,7 +273,7 @@ def test_the_drafted_prefixes_are_shared_with_no_voter(estimate, tmp_path, name)
     assert estimate(rows(), *options)["share_of_gain"] == 0
     assert "exists" in estimate(rows(), *options, status=2)
     settings = write(tmp_path, "safekv.yaml", f"declared: {name}")
-    assert estimate(rows(), "--voters", "none", "--config", settings)["share_of_gain"] == 1
+    assert estimate(rows(), "--voters", "none", "--config", settings)["share_of_gain_net"] == 1
 
 
 def test_what_two_tenants_sent_is_not_drafted(estimate, tmp_path):
@@ -165,12 +283,12 @@ def test_what_two_tenants_sent_is_not_drafted(estimate, tmp_path):
 
 @given(st.text('"\\\n\r\x7f\x00 a\té', min_size=1))
 def test_any_text_survives_the_draft(text):
-    toml = declare.as_toml([declare.Draft("name", text, "note")])
+    toml = drafts.as_toml([drafts.Draft("name", text, "note", None)])
     assert tomllib.loads(toml)["prefixes"] == [{"name": "name", "text": text}]
 
 
 def test_the_report_shows_good_rows_as_text_and_names_the_bad(estimate, tmp_path):
-    log = [*rows(["[red]$\\x$\x1b[2J", *"bcd"]), row("e", 0) | {"timestamp": "01/02/2026"}]
+    log = [*rows(["[red]$\\x$\x1b[2J", *"bcd"]), row("e", 0) | {"timestamp": "yesterday"}]
     shown = estimate(log, "--plot", tmp_path / "a.svg", status=2, as_json=False)
     assert "Replayed 4 requests from 4 tenants" in shown
     assert "log.jsonl:5: cannot read the time" in shown
