@@ -11,7 +11,6 @@ from typing import Any
 
 from safekv.commands.log_options import FILE_HELP, BadRows, add_model, progress_bar
 from safekv.commands.options import add_config, add_json
-from safekv.errors import UserError
 from safekv.request_log import Renderer, read_log
 from safekv.request_log.blocks import shared_blocks
 from safekv.request_log.boundary import Boundary, find_boundaries
@@ -31,8 +30,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     bad_rows = BadRows()
     totals = asyncio.run(_scan(arguments, bad_rows))
-    if not (totals["prompts"] or bad_rows.count):
-        raise UserError(f"{arguments.file} holds no request")
     if totals["prompts"] > 1:
         print(
             f"{totals['whole']:,} of {totals['prompts']:,} prompts may be shared whole, "

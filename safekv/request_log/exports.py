@@ -57,6 +57,12 @@ def entries(row: Any) -> Iterator[Entry]:
         yield from _litellm_spend(fields)
     elif "call_type" in fields and fields.keys() & {"model_parameters", "response_cost"}:
         yield from _litellm_callback(fields)
+    elif fields.keys() & {
+        "messages",
+        "prompt",
+        "instructions",
+    }:  # No observation or span has these.
+        yield _request(fields, fields)
     elif kind in _OBSERVATIONS and fields.keys() & {*TIME_KEYS, "traceid", "trace_id"}:
         yield from [_langfuse_generation(fields)] if kind == "GENERATION" else []
     elif fields.keys() & {"observations", "bookmarked", "htmlpath"}:

@@ -21,8 +21,6 @@ def read_requests(path: Path) -> list[Request]:
         if isinstance(request, BadRow):
             raise request
         requests.append(request)
-    if not requests:
-        raise UserError(f"{path} holds no request")
     return requests
 
 
@@ -49,6 +47,7 @@ def read_log(
     if opening:
         others = f", and the next {len(opening) - 1:,} rows fail too" if opening[1:] else ""
         raise UserError(f"{opening[0]}{others}. {SUPPORTED}")
+    raise UserError(f"{path} holds no request. {SUPPORTED}")
 
 
 def _read(row: Row | BadRow, tenant_field: str | None) -> list[Request | BadRow]:

@@ -77,12 +77,13 @@ def key_name(key: str) -> str:
 
 
 def _encoding(sample: bytes) -> str:
-    """Valid UTF-8 is never put to the library's guess. A long sample may end in a character."""
-    text = sample.decode(errors="surrogateescape")
-    if "\0" not in text and _is_utf8(text[:-3] if len(sample) >= 4096 else text):
+    """UTF-8 is not put to the library's guess, even with a few damaged bytes."""
+    text = sample.decode(errors="replace")
+    num_bad, num_wide = text.count("\ufffd"), len(text) - len(text.encode("ascii", "ignore"))
+    if "\0" not in text and 2 * num_bad <= num_wide:
         return "utf-8-sig"
     even = sample[: len(sample) // 2 * 2] if b"\0" in sample else sample
-    found = charset_normalizer.from_bytes(even, cp_isolation=_ENCODINGS, threshold=1).best()
+    found = charset_normalizer.from_bytes(even, cp_isolation=_ENCODINGS).best()
     return found.encoding if found else "utf-8-sig"
 
 

@@ -31,6 +31,8 @@ def attributes(span: Json) -> Json | None:
     """Its own, its resource's and its events', with its id and time. None if it is no span."""
     is_flat = any(key.startswith("gen_ai.") for key in span)
     has_id = span.keys() & {"spanid", "span_id", "context", "resource"}
+    if span.keys() & {"text", "input"} and not is_flat:
+        return None
     if not (is_flat or (has_id and ("attributes" in span or "resource" in span))):
         return None
     found: Json = {}

@@ -41,6 +41,8 @@ def renderer():
         ("a.json", json.dumps({"data": [{"prompt": CARD}], "page": 1}, indent=1)),
         ("a", json.dumps({"custom_id": "x", "body": {"messages": CHAT}})),
         ("a.jsonl", json.dumps({"input": CARD, "text": {"verbosity": "low"}})),
+        ("a.jsonl", json.dumps({"type": "event", "time": 1, "messages": CHAT})),
+        ("a.jsonl", json.dumps({"resource": "shop", "text": CARD})),
         ("a.csv", f"prompt\n{CARD}"),
         ("a.csv", 'messages\n"{}"'.format(json.dumps(CHAT).replace('"', '""'))),
     ],
@@ -120,6 +122,14 @@ def test_other_times_are_refused(times):
 def test_a_spreadsheets_encodings_are_read(tmp_path, encoding, text):
     path = write(tmp_path, "a.txt", f"tenant\tprompt\r\na\t{text}", encoding)
     assert [request.prompt for request in read_requests(path)] == [text]
+
+
+def test_other_bytes_are_not_misread(tmp_path):
+    (tmp_path / "a.csv").write_bytes("prompt\nnaïve café\n".encode() + b"caf\xe9\n")
+    good, bad = read_log(tmp_path / "a.csv")
+    assert (good.prompt, "a.csv:3: not valid UTF-8" in str(bad)) == ("naïve café", True)
+    with pytest.raises(UserError, match="not valid UTF-8"):
+        read_requests(write(tmp_path, "b.csv", "prompt\nМеня зовут Иван Петров\n", "cp1251"))
 
 
 @pytest.mark.parametrize("name", ["-", "a.log", "a.jsonl"])
