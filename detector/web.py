@@ -5,9 +5,11 @@ import os
 import signal
 import socket
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 
-from aiohttp import web
+from aiohttp import web, web_protocol
+
+from detector.connections import READ_BYTES, Connections
 
 _BACKLOG = 2048
 _SHUTDOWN_SECONDS = 3
@@ -35,18 +37,24 @@ def url_of(listener: socket.socket) -> str:
 async def serving(
     app: web.Application, listener: socket.socket, shutdown_seconds: float = _SHUTDOWN_SECONDS
 ) -> AsyncIterator[str]:
-    """Yields the server's URL."""
+    """Yields the server's URL. Handlers get bodies as they were sent, compressed or not."""
+    # aiohttp would parse 32 pipelined requests ahead on each connection, and has no option for it.
+    web_protocol.MAX_MSG_QUEUE_SIZE = 2
     runner = web.AppRunner(
         app,
         access_log=None,
+        auto_decompress=False,
         handler_cancellation=True,
-        shutdown_timeout=shutdown_seconds,
         keepalive_timeout=_IDLE_SECONDS,
+        read_bufsize=READ_BYTES // 2,
+        shutdown_timeout=shutdown_seconds,
     )
     await runner.setup()
     try:
-        await web.SockSite(runner, listener, backlog=_BACKLOG).start()
-        yield url_of(listener)
+        assert runner.server
+        loop, connections = asyncio.get_running_loop(), Connections(runner.server)
+        with closing(await loop.create_server(connections, sock=listener, backlog=_BACKLOG)):
+            yield url_of(listener)
     finally:
         await runner.cleanup()
 

@@ -8,6 +8,7 @@ what it would serve with a core of its own.
 import argparse
 import asyncio
 import contextlib
+import io
 import json
 import multiprocessing
 import secrets
@@ -25,6 +26,7 @@ from aiohttp import web
 
 from detector.web import listen, serving
 from safekv.commands.gateway import allow_many_connections
+from safekv.evaluation.costly_bodies import FULL_BYTES, costly_parts, plain_body
 from safekv.gateway.app import create_app
 from safekv.gateway.keys import hash_key, new_key
 from safekv.gateway.settings import GatewaySettings, Tenant
@@ -34,6 +36,7 @@ NUM_STREAMS = 500
 _NUM_CALLERS = 32
 _NUM_EVENTS = 32
 _PATH = "/v1/chat/completions"
+_UNREAD_PATH = "/v1/embeddings"
 _MESSAGES = [
     {"role": "system", "content": "Answer questions about orders, briefly and kindly.\n" * 160},
     {"role": "user", "content": "Where is my parcel?"},
@@ -69,6 +72,8 @@ async def _measure(num_rounds: int) -> dict[str, Any]:
         for kind, size in (("whole", 640), ("streamed", 320)):
             print(f"Measuring {kind} replies", file=sys.stderr)
             kinds[kind] = await _compare(http, bare, gateway, kind == "streamed", size, num_rounds)
+        print("Measuring costly bodies", file=sys.stderr)
+        bodies = {name: await _cost_of(http, gateway, part) for name, part in costly_parts()}
         print(f"Holding {NUM_STREAMS} streams", file=sys.stderr)
         num_whole = sum(
             await asyncio.gather(*(_hold(http, gateway, n) for n in range(NUM_STREAMS)))
@@ -79,6 +84,7 @@ async def _measure(num_rounds: int) -> dict[str, Any]:
         "throughput_vs_bare_proxy": ratio,
         "meets_target": ratio >= TARGET,
         **kinds,
+        "costly_bodies": bodies,
         "concurrent_streams": engine.most_held,
         "streams_lost": NUM_STREAMS - num_whole,
         "gates": {
@@ -96,10 +102,16 @@ def _events(label: object) -> list[bytes]:
     return [(line % (label, n)).encode() for n in range(_NUM_EVENTS)]
 
 
+async def _discard(request: web.Request) -> web.Response:
+    await request.release()
+    return web.Response()
+
+
 class _Engine:
     def __init__(self) -> None:
         self.app = web.Application()
         self.app.router.add_post(_PATH, self._answer)
+        self.app.router.add_post(_UNREAD_PATH, _discard)
         self.salted: Counter[bool] = Counter()
         self.most_held = self._num_held = 0
         self._all_held = asyncio.Event()
@@ -153,6 +165,24 @@ class _Proxy:
 async def _hold(http: aiohttp.ClientSession, proxy: _Proxy, number: int) -> bool:
     body = json.dumps({"messages": _MESSAGES, "stream": True, "seed": number}).encode()
     return await proxy.call(http, body, b"".join(_events(number)))
+
+
+async def _cost_of(http: aiohttp.ClientSession, gateway: _Proxy, part: bytes) -> dict[str, float]:
+    """The CPU time of a body with this part over that of prose: in a full body, and alone."""
+
+    async def seconds(body: bytes) -> float:
+        before = gateway.cpu_seconds()
+        async with http.post(gateway.url + _UNREAD_PATH, data=io.BytesIO(body)) as reply:
+            gateway.num_failed += reply.status != 200
+        return gateway.cpu_seconds() - before
+
+    costs = {}
+    for name, size in (("in_full_body", FULL_BYTES), ("alone", len(part) + 100)):
+        costly, plain = plain_body(size, part), plain_body(size)
+        pairs = [(await seconds(costly), await seconds(plain)) for _ in range(3)]
+        costs[f"{name}_vs_plain"] = median(ours / theirs for ours, theirs in pairs)
+        costs[f"{name}_ms"] = 1000 * median(ours for ours, _ in pairs)
+    return costs
 
 
 async def _compare(

@@ -17,7 +17,8 @@ from safekv.gateway import body
 from safekv.gateway.identity import Identities, shows_secret
 from safekv.gateway.limiter import Admission, Limiter
 from safekv.gateway.metrics import Metrics
-from safekv.gateway.receive import receive
+from safekv.gateway.parsing import parse
+from safekv.gateway.receive import decompress, receive
 from safekv.gateway.refusal import Refusal, unauthorized
 from safekv.gateway.relay import Call, Relay, Upload
 from safekv.gateway.routes import ROUTES, Route
@@ -35,7 +36,7 @@ _CLOSED = "This route is closed, because the engine does not keep tenants' cache
 
 
 def create_app(settings: GatewaySettings) -> web.Application:
-    """Serve it with `handler_cancellation=True`, so that a caller who leaves stops the engine."""
+    """Serve it with `detector.web.serving`, which bounds connections and decompresses nothing."""
     gateway = _Gateway(settings)
     app = web.Application(handler_args={"keepalive_timeout": settings.idle_seconds})
     app.cleanup_ctx.extend([gateway.relay.connected, gateway.identities.kept_current])
@@ -121,17 +122,19 @@ class _Gateway:
             session = session_headers(salt, request.headers.get(SESSION_HEADER, ""))
             call = Call(_path(route, request, salt), salt, admission, session)
         else:
-            call = _rewrite(route, request, await receive(request, admission), salt, admission)
+            call = await _rewrite(route, request, salt, admission)
         return await self.relay.forward(request, call)
 
 
-def _rewrite(
-    route: Route, request: web.Request, raw: bytes, salt: str, admission: Admission
-) -> Call:
+async def _rewrite(route: Route, request: web.Request, salt: str, admission: Admission) -> Call:
     """A function of its own, so that the caller's body is freed before the reply is awaited."""
-    sent = body.parse(raw, admission.limits.max_depth)
-    confined, dropped = body.confine(sent, route, salt)
-    conversation = request.headers.get(SESSION_HEADER) or conversation_of(route, sent)
+    raw = await receive(request, admission)
+    async with admission.turn:
+        if encoding := request.headers.get("Content-Encoding"):
+            raw = await decompress(raw, encoding, admission)
+        sent = parse(raw, admission.limits.max_depth)
+        confined, dropped = body.confine(sent, route, salt)
+        conversation = request.headers.get(SESSION_HEADER) or conversation_of(route, sent)
     call = Call(
         route.path,
         salt,

@@ -1,9 +1,10 @@
-"""How many requests each tenant may make, and how much memory they may hold. No I/O."""
+"""How many requests each tenant may make, and how much memory and time they may take."""
 
+import asyncio
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 from safekv.gateway.refusal import Refusal
@@ -14,6 +15,28 @@ _WAITING_REPLY_BYTES = 2**20
 """About what the buffers of its two sockets come to."""
 _REPLY_HEADROOM_BYTES = 64 * 2**20
 """Past both limits, so that a burst of uploads breaks off no reply."""
+_SHORT_TURN_SECONDS = 0.002
+
+
+class Turn:
+    """A lock for work on one tenant's bodies, which stays shut for as long again as the work took.
+
+    All tenants share one thread, and this leaves half of its time to the others.
+    """
+
+    def __init__(self) -> None:
+        self._lock = asyncio.Lock()
+        self._began_at = 0.0
+
+    async def __aenter__(self) -> None:
+        await self._lock.acquire()
+        self._began_at = time.monotonic()
+
+    async def __aexit__(self, *_: object) -> None:
+        if (seconds := time.monotonic() - self._began_at) < _SHORT_TURN_SECONDS:
+            self._lock.release()
+        else:
+            asyncio.get_running_loop().call_later(seconds, self._lock.release)
 
 
 @dataclass(slots=True)
@@ -26,16 +49,17 @@ class _Usage:
     """Requests that still count against the rate. They drain away over a minute."""
     num_open: int = 0
     num_bytes: int = 0
+    turn: Turn = field(default_factory=Turn)
 
 
 class Admission:
     """One open request, and the memory that it holds. Leaving the `with` block frees both."""
 
-    __slots__ = ("_limiter", "_usage", "limits", "num_bytes")
+    __slots__ = ("_limiter", "_usage", "limits", "num_bytes", "turn")
 
     def __init__(self, limiter: "Limiter", usage: _Usage) -> None:
         self._limiter, self._usage = limiter, usage
-        self.limits = usage.limits
+        self.limits, self.turn = usage.limits, usage.turn
         self.num_bytes = 0
 
     def __enter__(self) -> Self:

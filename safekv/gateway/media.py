@@ -2,12 +2,16 @@
 
 import base64
 import secrets
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
 from safekv.gateway.refusal import Refusal
 from safekv.gateway.signing import sign
+
+MAX_PARTS = 4096
+"""The images, sounds and videos of one request."""
 
 _URL_FIELDS = frozenset({"image_url", "audio_url", "video_url"})
 _MEDIA_FIELDS = _URL_FIELDS | {
@@ -18,14 +22,17 @@ _MEDIA_FIELDS = _URL_FIELDS | {
     "video_embeds",
 }
 _TEXT_TYPES = ("text", "input_text", "output_text", "refusal", "thinking")
+_CONTAINERS = frozenset({dict, list})
+
+Part = dict[str, Any]
 
 
 def assign_ids(turns: object, salt: str) -> None:
     """For OpenAI's formats, in which vLLM caches a part under its `uuid` if it has one."""
-    for part in _parts(turns):
+    for part in _parts(turns, _needs_id):
         if (chosen := part.get("uuid")) is not None:
-            part["uuid"] = sign(salt, "media", str(chosen))
-        elif not _MEDIA_FIELDS.isdisjoint(part) and part.get("type") not in _TEXT_TYPES:
+            part["uuid"] = sign(salt, "media", msgspec.json.encode(chosen))
+        else:
             _assign_id(part, salt)
 
 
@@ -34,22 +41,32 @@ def mark_images(turns: object, salt: str) -> None:
 
     JPEG, PNG, GIF and WebP decoders all ignore bytes past the end of the image.
     """
-    for part in _parts(turns):
-        if part.get("type") == "image" and isinstance(source := part.get("source"), dict):
-            if source.get("type") == "url":
-                raise Refusal(
-                    400,
-                    "Send images as base64 on this route: the engine would cache a linked one"
-                    " for all tenants.",
-                )
-            try:
-                marked = base64.b64decode(source["data"]) + sign(salt, "image", "").encode()
-            except (KeyError, TypeError, ValueError):
-                raise Refusal(400, "An image's `data` is not valid base64.") from None
-            source["data"] = base64.b64encode(marked).decode()
+    mark = sign(salt, "image", b"").encode()
+    for part in _parts(turns, _is_image):
+        source = part["source"]
+        if source.get("type") == "url":
+            raise Refusal(
+                400,
+                "Send images as base64 on this route: the engine would cache a linked one"
+                " for all tenants.",
+            )
+        try:
+            source["data"] = base64.b64encode(base64.b64decode(source["data"]) + mark).decode()
+        except (KeyError, TypeError, ValueError):
+            raise Refusal(400, "An image's `data` is not valid base64.") from None
 
 
-def _assign_id(part: dict[str, Any], salt: str) -> None:
+def _needs_id(part: Part) -> bool:
+    return part.get("uuid") is not None or (
+        not _MEDIA_FIELDS.isdisjoint(part) and part.get("type") not in _TEXT_TYPES
+    )
+
+
+def _is_image(part: Part) -> bool:
+    return part.get("type") == "image" and isinstance(part.get("source"), dict)
+
+
+def _assign_id(part: Part, salt: str) -> None:
     fields = _MEDIA_FIELDS.intersection(part)
     if not (media := {name: part[name] for name in fields if part[name] is not None}):
         return
@@ -60,7 +77,7 @@ def _assign_id(part: dict[str, Any], salt: str) -> None:
         # What a link shows can change, and a lasting id would serve what it showed before.
         part["uuid"] = secrets.token_hex(16)
     else:
-        part["uuid"] = sign(salt, "content", msgspec.json.encode(media, order="sorted").decode())
+        part["uuid"] = sign(salt, "content", msgspec.json.encode(media, order="sorted"))
 
 
 def _is_link(value: object) -> bool:
@@ -68,13 +85,16 @@ def _is_link(value: object) -> bool:
     return not (isinstance(url, str) and url.startswith("data:"))
 
 
-def _parts(turns: object) -> list[dict[str, Any]]:
+def _parts(turns: object, is_media: Callable[[Part], bool]) -> list[Part]:
     """Only where parts can be: a `uuid` among a tool's arguments is the caller's own data."""
     parts, nodes = [], [turns]
-    for node in nodes:
+    for node in filter(None, nodes):
         if type(node) is dict:
-            parts.append(node)
+            if is_media(node):
+                parts.append(node)
             nodes += node.get("content"), node.get("output")
-        elif type(node) is list:
+        elif type(node) is list and not _CONTAINERS.isdisjoint(map(type, node)):
             nodes += node
+    if len(parts) > MAX_PARTS:
+        raise Refusal(413, f"The body has more than the limit of {MAX_PARTS:,} media parts.")
     return parts

@@ -3,11 +3,18 @@
 import hashlib
 from typing import Any
 
+import msgspec
+
 from safekv.gateway.routes import Route
 
 SESSION_HEADER = "X-Session-ID"
-"""A caller may name its conversation here. vllm-router reads the same header."""
-SGLANG_ROUTER_HEADER = "X-SMG-Routing-Key"
+"""A caller may name its conversation here."""
+_ROUTER_HEADERS = (
+    SESSION_HEADER,  # vllm-router, production-stack and Ray Serve
+    "X-SMG-Routing-Key",  # SGLang's router
+    "X-AIBrix-Session-Key",
+    "X-Dynamo-Session-ID",
+)
 _OPENING_LENGTH = 1024
 
 
@@ -16,7 +23,7 @@ def session_headers(salt: str, conversation: str) -> dict[str, str]:
     # Every request needs one, and keyed BLAKE2 costs a third of an HMAC.
     text, secret = conversation.encode(errors="surrogatepass"), salt[-64:].encode()
     key = hashlib.blake2b(text, key=secret, digest_size=16).hexdigest()
-    return {SESSION_HEADER: key, SGLANG_ROUTER_HEADER: key}
+    return dict.fromkeys(_ROUTER_HEADERS, key)
 
 
 def conversation_of(route: Route, body: dict[str, Any]) -> str:
@@ -32,11 +39,16 @@ def conversation_of(route: Route, body: dict[str, Any]) -> str:
         for turn in turns:
             if isinstance(turn, dict) and turn.get("role") not in ("system", "developer"):
                 return _text_of(turn.get("content"))
-    return str(turns[:_OPENING_LENGTH]) if isinstance(turns, str | list) else ""
+    return _as_text(turns[:_OPENING_LENGTH]) if isinstance(turns, str | list) else ""
 
 
 def _text_of(content: object) -> str:
     """Text alone, because clients move their `cache_control` marks from turn to turn."""
     if isinstance(content, list):
-        return "".join(str(part.get("text", "")) for part in content if isinstance(part, dict))
-    return str(content)
+        parts = content[:_OPENING_LENGTH]
+        return "".join(_as_text(part.get("text", "")) for part in parts if isinstance(part, dict))
+    return _as_text(content)
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()

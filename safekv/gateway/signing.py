@@ -3,5 +3,5 @@
 import hmac
 
 
-def sign(salt: str, purpose: str, text: str) -> str:
-    return hmac.digest(salt.encode(), f"{purpose}:{text}".encode(), "sha256")[:16].hex()
+def sign(salt: str, purpose: str, data: bytes) -> str:
+    return hmac.digest(salt.encode(), f"{purpose}:".encode() + data, "sha256")[:16].hex()

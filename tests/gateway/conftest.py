@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import sys
 from dataclasses import dataclass
 from types import SimpleNamespace
 
@@ -10,6 +11,7 @@ import aiohttp
 import pytest
 from aiohttp import web
 
+from detector.web import listen, serving
 from safekv.gateway.app import create_app
 from safekv.gateway.keys import hash_key
 from safekv.gateway.settings import GatewaySettings
@@ -35,13 +37,7 @@ async def serve():
     async with contextlib.AsyncExitStack() as stack:
 
         async def start(app):
-            runner = web.AppRunner(
-                app, handler_cancellation=True, access_log=None, shutdown_timeout=0.1
-            )
-            await runner.setup()
-            stack.push_async_callback(runner.cleanup)
-            await web.TCPSite(runner, "127.0.0.1", 0).start()
-            return f"http://127.0.0.1:{runner.addresses[0][1]}"
+            return await stack.enter_async_context(serving(app, listen("127.0.0.1", 0, ""), 0.1))
 
         yield start
 
@@ -124,3 +120,36 @@ def start_gateway(serve, engine, http):
 @pytest.fixture
 async def gateway(start_gateway):
     return await start_gateway()
+
+
+@pytest.fixture
+async def replica(engine, tmp_path):
+    """`safekv gateway` as a process."""
+    config = tmp_path / "safekv.yaml"
+    tenants = [{"name": name, "key_hashes": [hash_key(f"key-{name}")]} for name in "ab"]
+    gateway = {"upstream": engine.url, "salt_secret": "s" * 16, "tenants": tenants}
+    config.write_text(json.dumps({"gateway": {**gateway, "check_upstream": False}}))
+    words = ["-m", "safekv", "gateway", "--config", config, "--port", "0"]
+    process = await asyncio.create_subprocess_exec(
+        sys.executable, *words, stderr=asyncio.subprocess.PIPE
+    )
+    process.advice = json.loads(await process.stderr.readline())["message"]
+    process.url = json.loads(await process.stderr.readline())["url"]
+    yield process
+    if process.returncode is None:
+        process.kill()
+    await process.wait()
+
+
+@pytest.fixture
+async def connect():
+    """Opens a connection, and sends some text on it."""
+    with contextlib.ExitStack() as stack:
+
+        async def connect(url, text):
+            reader, writer = await asyncio.open_connection("127.0.0.1", int(url.split(":")[2]))
+            stack.callback(writer.close)
+            writer.write(text.encode())
+            return reader, writer
+
+        yield connect

@@ -5,7 +5,6 @@ import contextlib
 import io
 import json
 import signal
-import sys
 
 import anthropic
 import openai
@@ -14,25 +13,6 @@ import pytest
 from aiohttp import web
 
 from safekv.cli import main
-from safekv.gateway.keys import hash_key
-
-
-@pytest.fixture
-async def replica(engine, tmp_path):
-    config = tmp_path / "safekv.yaml"
-    tenants = [{"name": "a", "key_hashes": [hash_key("key-a")]}]
-    gateway = {"upstream": engine.url, "salt_secret": "s" * 16, "tenants": tenants}
-    config.write_text(json.dumps({"gateway": {**gateway, "check_upstream": False}}))
-    words = ["-m", "safekv", "gateway", "--config", config, "--port", "0"]
-    process = await asyncio.create_subprocess_exec(
-        sys.executable, *words, stderr=asyncio.subprocess.PIPE
-    )
-    process.advice = json.loads(await process.stderr.readline())["message"]
-    process.url = json.loads(await process.stderr.readline())["url"]
-    yield process
-    if process.returncode is None:
-        process.kill()
-    await process.wait()
 
 
 async def test_the_official_clients_reach_every_route(replica, engine):

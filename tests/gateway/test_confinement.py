@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from safekv.gateway import body
 from safekv.gateway.app import create_app
 from safekv.gateway.keys import hash_key
+from safekv.gateway.parsing import parse
 from safekv.gateway.refusal import Refusal
 from safekv.gateway.routes import ROUTES
 from safekv.gateway.settings import GatewaySettings
@@ -130,7 +131,7 @@ json_values = st.recursive(
 @given(json_values, json_values)
 def test_a_prompt_arrives_unchanged_under_the_derived_salt(messages, supplied):
     sent = json.dumps({"messages": messages, "cache_salt": supplied}).encode()
-    confined, _ = body.confine(body.parse(sent, 64), ROUTES[0], "derived")
+    confined, _ = body.confine(parse(sent, 64), ROUTES[0], "derived")
     assert json.loads(confined) == {"messages": messages, "cache_salt": "derived"}
 
 
@@ -139,6 +140,6 @@ def test_the_limit_on_nesting_is_exact(depth):
     def nested(levels):
         return b'{"brackets in text": "[[[[", "a":' * levels + b"0" + b"}" * levels
 
-    assert body.parse(nested(depth), depth)
+    assert parse(nested(depth), depth)
     with pytest.raises(Refusal, match="nested deeper"):
-        body.parse(nested(depth + 1), depth)
+        parse(nested(depth + 1), depth)

@@ -1,4 +1,5 @@
 import asyncio
+import gzip
 
 import pytest
 from aiohttp import web
@@ -67,3 +68,15 @@ async def test_the_operator_chooses_routes_and_further_fields(start_gateway, eng
     salt = await gateway.salt_of("key-a", {"tone": "a+", "cache_salt": "mine", "other": 1})
     assert engine.received[-1].body == {"cache_salt": salt, "tone": "a+"}
     assert salt.startswith("skv1-")
+
+
+async def test_a_tenants_costly_bodies_wait_for_each_other_and_anothers_do_not(
+    start_gateway, engine
+):
+    gateway = await start_gateway()
+    packed, headers = gzip.compress(b" " * 2**23 + b"{}"), [("Content-Encoding", "gzip")]
+    calls = [asyncio.create_task(gateway.send("key-a", packed, headers=headers)) for _ in range(6)]
+    await asyncio.wait(calls, return_when=asyncio.FIRST_COMPLETED)
+    assert (await gateway.send("key-b")).status == 200
+    assert len(engine.received) <= 4
+    assert {reply.status for reply in await asyncio.gather(*calls)} == {200}

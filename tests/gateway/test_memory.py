@@ -19,20 +19,6 @@ HEAD = "POST /v1/completions HTTP/1.1\r\nHost: a\r\nX-Api-Key: {}\r\nContent-Len
 TOKEN = "the token for the metrics"
 
 
-@pytest.fixture
-async def connect():
-    """Opens a connection, and sends some text on it."""
-    with contextlib.ExitStack() as stack:
-
-        async def connect(url, text):
-            reader, writer = await asyncio.open_connection("127.0.0.1", int(url.split(":")[2]))
-            stack.callback(writer.close)
-            writer.write(text.encode())
-            return reader, writer
-
-        yield connect
-
-
 async def until_held(gateway, num_bytes):
     line = f"safekv_gateway_held_bytes {floatToGoString(num_bytes)}\n"
     async with asyncio.timeout(60):

@@ -4,6 +4,7 @@ import asyncio
 import gzip
 import io
 import json
+import random
 import socket
 import sys
 import zlib
@@ -27,6 +28,8 @@ else:
 ENCODINGS = {
     "gzip": gzip.compress,
     "deflate": zlib.compress,
+    "Deflate": lambda raw: zlib.compress(raw, wbits=-15),
+    "GZIP": lambda raw: gzip.compress(raw[:9]) + gzip.compress(raw[9:]),
     "zstd": zstd.compress,
     "br": lambda raw: brotli.compress(raw, quality=1),
 }
@@ -147,9 +150,14 @@ async def test_an_engine_that_is_down_gives_502(start_gateway):
 BAD_BODIES = {
     "not valid JSON": (400, b'{"messages": '),
     "UTF-8": (400, b'{"messages": "\xff"}'),
+    "out of range": (400, b'{"temperature": 1e999}'),
     "a JSON object": (400, b"[]"),
     "nested deeper": (400, b"[" * 100_000),
-    "brackets": (413, b"[" + b"[]," * 300_000 + b"0]"),
+    "250,000 values": (413, b"[" + b"[]," * 300_000 + b"0]"),
+    "1,500,000 items": (413, b"[" + b"0," * 1_500_000 + b"0]"),
+    "short whole numbers": (413, b"[" + (b"9" * 4000 + b",") * 100 + b"0]"),
+    "media parts": (413, b'{"messages": [' + b'{"uuid": "a"},' * 4097 + b"0]}"),
+    "surrogates": (400, b'{"messages": "' + rb"\ud83d" * 300_000 + b'"}'),
     "larger than": (413, b" " * (16 * 2**20 + 1)),
 }
 
@@ -173,10 +181,12 @@ async def test_a_compressed_body_reads_like_a_plain_one_within_the_same_limit(
         await start_gateway(limits={"max_body_bytes": "1MiB"}),
         [("Content-Encoding", encoding)],
     )
-    for text, status in [("é" * 200_000, 200), ("é" * 2**22, 413)]:
+    words = "é" * 200_000 + random.Random(0).randbytes(200_000).hex()
+    assert "not encoded as" in (await gateway.send("key-a", b"\xff" * 99, headers=headers)).text
+    for text, status in [(words, 200), ("é" * 2**22, 413)]:
         packed = ENCODINGS[encoding](json.dumps({"messages": text}, ensure_ascii=False).encode())
         assert (await gateway.send("key-a", packed, headers=headers)).status == status
-    assert [received.body["messages"] for received in engine.received] == ["é" * 200_000]
+    assert [received.body["messages"] for received in engine.received] == [words]
 
 
 @pytest.mark.parametrize(
