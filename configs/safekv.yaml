@@ -7,6 +7,10 @@ gateway:
   port: 8080
   # Front an engine that is already running, in place of the embedded one:
   # upstream: http://127.0.0.1:8000
+  # Or several, by the name of each one's model:
+  # upstreams:
+  #   Qwen/Qwen3-8B: http://127.0.0.1:8001
+  #   google/gemma-3-4b-it: {url: "http://127.0.0.1:8002", key: "${GEMMA_KEY}"}
   # salt_secret: ${SAFEKV_SALT_SECRET}
 
 engine:

@@ -1,4 +1,4 @@
-"""`safekv init`: settings and secrets for one upstream, and the command that starts its engine."""
+"""`safekv init`: settings and secrets for some engines, and the commands that start them."""
 
 import argparse
 import json
@@ -6,6 +6,7 @@ import os
 import secrets
 import shlex
 import socket
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -32,8 +33,8 @@ version: 1
 gateway:
   host: 127.0.0.1
   port: 8080
-  upstream: {upstream}
-  # If the engine has an API key:
+  {upstreams}
+  # If the engines have an API key:
   # upstream_key: ${{ENGINE_KEY}}
   salt_secret: {salt_secret}
   metrics_token: {metrics_token}
@@ -44,7 +45,7 @@ detector:
 {link_secret}  admin:
     port: 8081
     token: {admin_token}
-  # `safekv up` lets Tier 3 ask the upstream. `safekv detector` does so only with these:
+  # `safekv up` lets Tier 3 ask the first engine. `safekv detector` does so only with these:
   # tier3:
   #   url: {tier3_url}
   #   api_key: ${{ENGINE_KEY}}
@@ -54,13 +55,17 @@ detector:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "upstream",
-        metavar="URL",
-        help="where the engine will listen, such as http://127.0.0.1:8000",
+        nargs="+",
+        metavar="[MODEL=]URL",
+        help="where the engine will listen, such as http://127.0.0.1:8000; name the model of each"
+        " if there are several",
     )
     parser.add_argument(
         "--engine", type=str.lower, choices=_ENGINES, default="vllm", help="default: vllm"
     )
-    parser.add_argument("--model", default="MODEL", help="the model in the engine's command line")
+    parser.add_argument(
+        "--model", default="MODEL", help="for a lone URL, the model in the engine's command line"
+    )
     parser.add_argument(
         "--tenant",
         action="append",
@@ -86,13 +91,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     config: Path = arguments.config
     try:
-        upstream = base_url(arguments.upstream)
+        urls = _urls_by_model(arguments.upstream)
         tenants = [clean_name(name) for name in arguments.tenant]
     except ValueError as error:
         raise UserError(error) from None
-    is_remote = bool(arguments.detector_host) or not is_loopback(urlsplit(upstream).hostname or "")
+    hosts = [urlsplit(url).hostname or "" for url in urls.values()]
+    is_remote = bool(arguments.detector_host) or not all(map(is_loopback, hosts))
     link_secret = secrets.token_hex() if is_remote else None
-    files = {config: _settings(upstream, link_secret)}
+    files = {config: _settings(urls, link_secret)}
     if link_secret:
         files[config.with_name(_LINK_KEY_FILE)] = EngineKey.derive(link_secret).export() + "\n"
     keys_file = config.with_name(_KEYS_FILE)
@@ -109,39 +115,54 @@ def run(arguments: argparse.Namespace) -> int:
     except OSError as error:
         raise UserError(f"{error.filename}: {error.strerror}") from None
 
-    command = _engine_command(arguments, upstream, is_remote)
+    commands = [_engine_command(arguments, model, url, is_remote) for model, url in urls.items()]
     if arguments.json:
-        print(
-            json.dumps({"config": str(config), "engine_command": command, "keys": keys}, indent=2)
-        )
+        summary = {"config": str(config), "engine_command": commands[0], "keys": keys}
+        print(json.dumps(summary | {"engine_commands": commands}, indent=2))
         return 0
     print(f"Wrote {', '.join(map(str, [*files, keys_file]))}.\n")
     if is_remote:
-        print(
-            f"Copy {_LINK_KEY_FILE} to the engine's machine. Let only the gateway reach the engine."
-        )
-    print(f"Start the engine, in an environment that has the hook:\n\n  {command}\n")
-    print(f"Once it answers, start SafeKV:\n\n  safekv up --config {shlex.quote(str(config))}\n")
+        print(f"Copy {_LINK_KEY_FILE} to each engine's machine. Let only the gateway reach them.")
+    for command in commands:
+        print(f"Start this engine, in an environment that has the hook:\n\n  {command}\n")
+    print(f"Once each answers, start SafeKV:\n\n  safekv up --config {shlex.quote(str(config))}\n")
     for tenant, key in keys.items():
         print(f"Key of {tenant}: {key}")
     print(f"Make keys with: safekv keys add TENANT --config {shlex.quote(str(config))}")
     return 0
 
 
-def _settings(upstream: str, link_secret: str | None) -> str:
+def _urls_by_model(given: list[str]) -> dict[str, str]:
+    """A lone URL with no model has the empty name."""
+    urls = {}
+    for text in given:
+        name, _, url = text.rpartition("=")
+        if not name and len(given) > 1:
+            raise ValueError("name the model of each engine, as MODEL=URL")
+        if (model := name and clean_name(name)) in urls:
+            raise ValueError(f"{model!r} is given twice: put its replicas behind one router")
+        urls[model] = base_url(url)
+    return urls
+
+
+def _settings(urls: dict[str, str], link_secret: str | None) -> str:
+    quote = partial(json.dumps, ensure_ascii=False)
+    entries = "".join(f"\n    {quote(model)}: {quote(url)}" for model, url in urls.items())
     return _SETTINGS.format(
-        upstream=json.dumps(upstream),
+        upstreams=f"upstream: {quote(urls[''])}" if "" in urls else f"upstreams:{entries}",
         salt_secret=secrets.token_hex(),
         metrics_token=secrets.token_hex(),
         keys_file=_KEYS_FILE,
         listen=f"tcp://{'0.0.0.0' if link_secret else '127.0.0.1'}:{_LINK_PORT}",
         link_secret=f"  link_secret: {link_secret}\n" if link_secret else "",
         admin_token=secrets.token_hex(),
-        tier3_url=json.dumps(f"{upstream}/v1"),
+        tier3_url=quote(f"{next(iter(urls.values()))}/v1"),
     )
 
 
-def _engine_command(arguments: argparse.Namespace, upstream: str, is_remote: bool) -> str:
+def _engine_command(
+    arguments: argparse.Namespace, model: str, upstream: str, is_remote: bool
+) -> str:
     url = urlsplit(upstream)
     detector = (arguments.detector_host or socket.gethostname()) if is_remote else "127.0.0.1"
     variables = f"SAFEKV_DETECTOR={shlex.quote(f'tcp://{detector}:{_LINK_PORT}')}"
@@ -149,7 +170,7 @@ def _engine_command(arguments: argparse.Namespace, upstream: str, is_remote: boo
         variables += f' SAFEKV_LINK_KEY="$(cat {_LINK_KEY_FILE})"'
     host = url.hostname or ""
     engine = _ENGINES[arguments.engine].format(
-        model=shlex.quote(arguments.model),
+        model=shlex.quote(model or arguments.model),
         host=shlex.quote(host if is_loopback(host) else "0.0.0.0"),
         # With https, a proxy in front of the engine has the URL's port.
         port=(url.port or 80) if url.scheme == "http" else 8000,

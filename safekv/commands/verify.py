@@ -1,4 +1,4 @@
-"""`safekv verify`: on each route, another tenant must miss and the same tenant must hit."""
+"""`safekv verify`: for each model and route, another tenant must miss and the same one hit."""
 
 import argparse
 import asyncio
@@ -18,6 +18,14 @@ from safekv.verification.probes import PROBES
 
 KEYS_VARIABLE = "SAFEKV_VERIFY_KEYS"
 _MIN_WORDS = 64
+_LEGEND = f"""\
+Time to first token, and cached tokens in brackets. Breach is isolated over uncached;
+unprotected is cached over uncached. Under {BREACH_RATIO:.2f} (!), time shows a hit.
+"""
+_PASSED = "PASSED: tenants hit their own prompts, and not each other's."
+
+Results = dict[str, Result]
+"""By route."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         help=f"twice, for two tenants; or put both in {KEYS_VARIABLE}, with a comma between",
     )
-    parser.add_argument("--model", help="default: the first that the deployment lists")
+    parser.add_argument("--model", action="append", help="default: all that the deployment lists")
     parser.add_argument(
         "--route", action="append", choices=PROBES, help="default: all that are served"
     )
@@ -50,40 +58,50 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.words < _MIN_WORDS or arguments.rounds < 1:
         raise UserError(f"--words must be at least {_MIN_WORDS}, and --rounds at least 1")
 
-    results = asyncio.run(_check_routes(arguments, keys))
+    by_model = asyncio.run(_check_models(arguments, keys))
     # A route that is not served leaks nothing, but one that was asked for has not been checked.
     excused = set() if arguments.route else {"not served"}
-    passed = {result.outcome for result in results.values()} - excused == {"passed"}
+    failed = [
+        model
+        for model, results in by_model.items()
+        if {result.outcome for result in results.values()} - excused != {"passed"}
+    ]
     if arguments.json:
-        routes = {name: asdict(result) for name, result in results.items()}
-        summary = {"passed": passed, "breach_threshold": BREACH_RATIO, "routes": routes}
-        print(json.dumps(summary, indent=2))
+        models = {
+            model: {name: asdict(result) for name, result in results.items()}
+            for model, results in by_model.items()
+        }
+        routes = models[(failed or list(models))[0]]
+        summary = {"passed": not failed, "breach_threshold": BREACH_RATIO, "routes": routes}
+        print(json.dumps(summary | {"models": models}, indent=2))
     else:
-        _print_table(results)
-        print(
-            "PASSED: tenants hit their own prompts, and not each other's." if passed else "FAILED"
-        )
-    return 0 if passed else 1
+        for model, results in by_model.items():
+            _print_table(model, results)
+        print(_LEGEND)
+        print(f"FAILED: {', '.join(map(repr, failed))}" if failed else _PASSED)
+    return 1 if failed else 0
 
 
-async def _check_routes(arguments: argparse.Namespace, keys: list[str]) -> dict[str, Result]:
-    results = {}
+async def _check_models(arguments: argparse.Namespace, keys: list[str]) -> dict[str, Results]:
+    by_model: dict[str, Results] = {}
     connector = aiohttp.TCPConnector(keepalive_timeout=3)
     async with aiohttp.ClientSession(
         connector=connector, cookie_jar=aiohttp.DummyCookieJar()
     ) as http:
         deployment = Deployment(http, arguments.url, arguments.metrics)
-        model = arguments.model or await deployment.first_model(keys[0])
-        first, second = (partial(deployment.send, key, model) for key in keys)
-        for name in arguments.route or PROBES:
-            print(f"Checking {name}", file=sys.stderr)
-            results[name] = await check_route(
-                PROBES[name], first, second, arguments.words, arguments.rounds
-            )
-    return results
+        for model in arguments.model or await deployment.models(keys[0]):
+            first, second = (partial(deployment.send, key, model) for key in keys)
+            results = by_model[model] = {}
+            for name in arguments.route or PROBES:
+                print(f"Checking {name} on {model!r}", file=sys.stderr)
+                results[name] = await check_route(
+                    PROBES[name], first, second, arguments.words, arguments.rounds
+                )
+    return by_model
 
 
-def _print_table(results: dict[str, Result]) -> None:
+def _print_table(model: str, results: Results) -> None:
+    print(f"Model {model!r}")
     row = "{:<12} {:<11}{:>15}{:>15}{:>15}{:>8}{:>13}".format
     print(row("route", "result", "uncached", "cached", "isolated", "breach", "unprotected"))
     for name, result in results.items():
@@ -96,10 +114,7 @@ def _print_table(results: dict[str, Result]) -> None:
             if ratio is not None
         ]
         print(row(name, result.outcome, *cells, *ratios, *[""] * 5).rstrip())
-    print(
-        "\nTime to first token, and cached tokens in brackets. Breach is isolated over uncached;"
-        f"\nunprotected is cached over uncached. Under {BREACH_RATIO:.2f} (!), time shows a hit.\n"
-    )
     for name, result in results.items():
         if result.reason:
             print(f"{name}: {result.reason}.")
+    print()

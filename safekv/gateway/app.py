@@ -9,7 +9,7 @@ import time
 from functools import partial
 from urllib.parse import urlencode
 
-from aiohttp import web
+from aiohttp import hdrs, web
 from aiohttp.http import HttpProcessingError
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
@@ -20,28 +20,30 @@ from safekv.gateway.metrics import Metrics
 from safekv.gateway.parsing import parse
 from safekv.gateway.receive import decompress, receive
 from safekv.gateway.refusal import Refusal, unauthorized
-from safekv.gateway.relay import Call, Relay, Upload
+from safekv.gateway.relay import Call, Upload
 from safekv.gateway.routes import ROUTES, Route
 from safekv.gateway.session import SESSION_HEADER, conversation_of, session_headers
 from safekv.gateway.settings import GatewaySettings, Tenant
-from safekv.gateway.upstream_check import UpstreamCheck
+from safekv.gateway.upstreams import NO_MODEL, Upstreams
 from serving_hooks.scope import Policy
 
 DROPPED_HEADER = "X-SafeKV-Dropped"
 _MAX_SALTS = 10_000
 _CALLER_LEFT = 499
+_SMALL_BODY_BYTES = 2**14
+"""A smaller body takes about a millisecond at most, so it need not wait for its turn."""
 _FIELD_NAME = re.compile(r"\w{1,64}", re.ASCII)
 _MODEL_NAME = re.compile(r"/?\w[\w.:@+-]*(/\w[\w.:@+-]*)*", re.ASCII)
-_CLOSED = "This route is closed, because the engine does not keep tenants' caches apart on it."
 
 
 def create_app(settings: GatewaySettings) -> web.Application:
     """Serve it with `detector.web.serving`, which bounds connections and decompresses nothing."""
     gateway = _Gateway(settings)
     app = web.Application(handler_args={"keepalive_timeout": settings.idle_seconds})
-    app.cleanup_ctx.extend([gateway.relay.connected, gateway.identities.kept_current])
+    app.cleanup_ctx.append(gateway.identities.kept_current)
+    app.cleanup_ctx.extend(relay.connected for relay in gateway.upstreams.relays.values())
     if settings.check_upstream:
-        app.cleanup_ctx.append(gateway.check.running)
+        app.cleanup_ctx.extend(check.running for check in gateway.upstreams.checks.values())
     app.router.add_get("/health", _health)
     if settings.metrics_token:
         app.router.add_get("/metrics", gateway.show_metrics)
@@ -57,8 +59,7 @@ def create_app(settings: GatewaySettings) -> web.Application:
 
 class _Gateway:
     def __init__(self, settings: GatewaySettings) -> None:
-        if settings.upstream is None:
-            raise ValueError("gateway.upstream is not set: give --config, or run `safekv init URL`")
+        self.upstreams = Upstreams(settings)
         if settings.salt_secret is None:
             raise ValueError("gateway.salt_secret is not set: try `openssl rand -hex 32`")
         if not settings.has_identity:
@@ -66,12 +67,9 @@ class _Gateway:
                 "no caller could be identified: set gateway.keys_file, gateway.jwt or"
                 " gateway.proxy, or give gateway.tenants their key_hashes"
             )
-        key = settings.upstream_key
-        self.relay = Relay(settings.upstream, key.get_secret_value() if key else None)
         self.identities = Identities(settings)
-        self.check = UpstreamCheck(settings)
         self._limiter = Limiter(settings)
-        self._metrics = Metrics(self.identities, self._limiter, self.check)
+        self._metrics = Metrics(self.identities, self._limiter, self.upstreams.checks.values())
         self._settings = settings
         self._salts: dict[tuple[str, Policy | None, str], str] = {}
 
@@ -79,8 +77,6 @@ class _Gateway:
         started, status = time.monotonic(), _CALLER_LEFT
         try:
             tenant, user = await self.identities.identify(request)
-            if self.check.outcomes.get(route.name) == "leaks":
-                raise Refusal(503, _CLOSED)
             with self._limiter.admit(tenant.name) as admission:
                 salt = self._salt_of(tenant, user)
                 response = await self._forward(route, request, salt, admission)
@@ -118,24 +114,38 @@ class _Gateway:
     async def _forward(
         self, route: Route, request: web.Request, salt: str, admission: Admission
     ) -> web.StreamResponse:
-        if route.fields is None:
-            session = session_headers(salt, request.headers.get(SESSION_HEADER, ""))
-            call = Call(_path(route, request, salt), salt, admission, session)
+        if route.fields:
+            call = await _read_call(route, request, salt, admission)
+        elif route.name == "models" and self.upstreams.models:
+            return self.upstreams.describe(request.match_info.get("model"))
         else:
-            call = await _rewrite(route, request, salt, admission)
-        return await self.relay.forward(request, call)
+            response_id = request.match_info.get("id")
+            tag = body.check_response_id(response_id, salt) if response_id else ""
+            session = session_headers(salt, request.headers.get(SESSION_HEADER, ""))
+            call = Call(
+                self.upstreams.model_with(tag), _path(route, request), salt, admission, session
+            )
+        return await self.upstreams.relay_for(call.model, route).forward(request, call)
 
 
-async def _rewrite(route: Route, request: web.Request, salt: str, admission: Admission) -> Call:
+async def _read_call(route: Route, request: web.Request, salt: str, admission: Admission) -> Call:
     """A function of its own, so that the caller's body is freed before the reply is awaited."""
-    raw = await receive(request, admission)
+    raw, encoding = await receive(request, admission), request.headers.get(hdrs.CONTENT_ENCODING)
+    if len(raw) < _SMALL_BODY_BYTES and not encoding:
+        return _rewrite(route, request, raw, salt, admission)
     async with admission.turn:
-        if encoding := request.headers.get("Content-Encoding"):
-            raw = await decompress(raw, encoding, admission)
-        sent = parse(raw, admission.limits.max_depth)
-        confined, dropped = body.confine(sent, route, salt)
-        conversation = request.headers.get(SESSION_HEADER) or conversation_of(route, sent)
+        raw = await decompress(raw, encoding or "", admission)
+        return _rewrite(route, request, raw, salt, admission)
+
+
+def _rewrite(
+    route: Route, request: web.Request, raw: bytes, salt: str, admission: Admission
+) -> Call:
+    sent = parse(raw, admission.limits.max_depth)
+    confined, dropped = body.confine(sent, route, salt)
+    conversation = request.headers.get(SESSION_HEADER) or conversation_of(route, sent)
     call = Call(
+        body.model_of(sent),
         route.path,
         salt,
         admission,
@@ -147,14 +157,12 @@ async def _rewrite(route: Route, request: web.Request, salt: str, admission: Adm
     return call
 
 
-def _path(route: Route, request: web.Request, salt: str) -> str:
+def _path(route: Route, request: web.Request) -> str:
     """Built from the route, so that nothing unchecked in the caller's URL reaches the engine."""
-    if (response_id := request.match_info.get("id")) is not None:
-        body.check_response_id(response_id, salt)
     if (model := request.match_info.get("model")) is not None and not _MODEL_NAME.fullmatch(model):
-        raise Refusal(404, "No model has this name.")
+        raise Refusal(404, NO_MODEL)
     query = urlencode({name: request.query[name] for name in route.query if name in request.query})
-    return route.path.format(id=response_id, model=model) + (f"?{query}" if query else "")
+    return route.path.format_map(request.match_info) + (f"?{query}" if query else "")
 
 
 async def _health(_: web.Request) -> web.Response:

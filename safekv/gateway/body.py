@@ -4,6 +4,7 @@ The body is always parsed and written anew, so the engine cannot read it differe
 or escaped key is gone by the time it arrives.
 """
 
+import hashlib
 import hmac
 import re
 import secrets
@@ -37,15 +38,25 @@ def confine(body: dict[str, Any], route: Route, salt: str) -> tuple[bytes, list[
     if route.name == "responses":
         if (previous := kept.get("previous_response_id")) is not None:
             check_response_id(previous, salt)
-        # vLLM stores a response under its request's id. An id that proves its owner lets any
-        # replica check it, with nothing to remember and no reply to rewrite.
-        nonce = secrets.token_hex(12)
+        # vLLM stores a response under its request's id. An id that proves its owner and names
+        # its model lets any replica route it, with nothing to remember and no reply to rewrite.
+        nonce = model_tag(model_of(body)) + secrets.token_hex(8)
         kept["request_id"] = f"resp_{nonce}{sign(salt, 'response', nonce.encode())}"
     return msgspec.json.encode(kept), dropped
 
 
-def check_response_id(response_id: object, salt: str) -> None:
-    """Another scope's response looks like one that does not exist."""
+def model_of(body: dict[str, Any]) -> str:
+    return model if isinstance(model := body.get("model"), str) else ""
+
+
+def model_tag(model: str) -> str:
+    """The eight characters that stand for a model in a response's id."""
+    return hashlib.sha256(model.encode()).hexdigest()[:8]
+
+
+def check_response_id(response_id: object, salt: str) -> str:
+    """Returns its model's tag. Another scope's response looks like one that does not exist."""
     match = _RESPONSE_ID.fullmatch(response_id) if isinstance(response_id, str) else None
     if not match or not hmac.compare_digest(match[2], sign(salt, "response", match[1].encode())):
         raise Refusal(404, "No response has this id.")
+    return match[1][:8]

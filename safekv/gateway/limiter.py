@@ -30,10 +30,10 @@ class Turn:
 
     async def __aenter__(self) -> None:
         await self._lock.acquire()
-        self._began_at = time.monotonic()
+        self._began_at = time.thread_time()
 
     async def __aexit__(self, *_: object) -> None:
-        if (seconds := time.monotonic() - self._began_at) < _SHORT_TURN_SECONDS:
+        if (seconds := time.thread_time() - self._began_at) < _SHORT_TURN_SECONDS:
             self._lock.release()
         else:
             asyncio.get_running_loop().call_later(seconds, self._lock.release)

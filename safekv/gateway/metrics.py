@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import accumulate
 
 from prometheus_client import CollectorRegistry, ProcessCollector
@@ -24,8 +24,10 @@ _SECONDS = (0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0
 class Metrics(Collector):
     """Counts in plain numbers, as the library's own counters lock on each request."""
 
-    def __init__(self, identities: Identities, limiter: Limiter, check: UpstreamCheck) -> None:
-        self._identities, self._limiter, self._check = identities, limiter, check
+    def __init__(
+        self, identities: Identities, limiter: Limiter, checks: Iterable[UpstreamCheck]
+    ) -> None:
+        self._identities, self._limiter, self._checks = identities, limiter, checks
         self._requests: Counter[tuple[str, int]] = Counter()
         self._buckets: Counter[tuple[str, int]] = Counter()
         self._seconds: defaultdict[str, float] = defaultdict(float)
@@ -73,9 +75,10 @@ class Metrics(Collector):
         )
         checks = GaugeMetricFamily(
             "safekv_gateway_upstream_check",
-            "1 for the outcome of each route's check. A route that `leaks` is closed.",
-            labels=("route", "outcome"),
+            "1 for the outcome of each model's check on each route. One that `leaks` is closed.",
+            labels=("model", "route", "outcome"),
         )
-        for route, outcome in self._check.outcomes.items():
-            checks.add_metric((route, outcome), 1)
+        for check in self._checks:
+            for route, outcome in check.outcomes.items():
+                checks.add_metric((check.model, route, outcome), 1)
         yield checks

@@ -11,6 +11,7 @@ from aiohttp.abc import AbstractStreamWriter
 
 from safekv.gateway.limiter import Admission
 from safekv.gateway.refusal import Refusal
+from safekv.gateway.settings import Upstream
 
 logger = logging.getLogger(__name__)
 
@@ -47,6 +48,7 @@ class Upload(aiohttp.Payload):
 class Call:
     """One request to the engine."""
 
+    model: str
     path: str
     salt: str
     admission: Admission
@@ -58,12 +60,11 @@ class Call:
 class Relay:
     _session: aiohttp.ClientSession
 
-    def __init__(self, url: str, key: str | None) -> None:
-        self._url = url
-        self._key = key
+    def __init__(self, upstream: Upstream) -> None:
+        self._url, self._key = upstream.url, upstream.plain_key
         self._headers = {"Accept-Encoding": "identity", "Content-Type": "application/json"}
-        if key:
-            self._headers["Authorization"] = f"Bearer {key}"
+        if self._key:
+            self._headers["Authorization"] = f"Bearer {self._key}"
 
     async def connected(self, _: web.Application) -> AsyncIterator[None]:
         async with aiohttp.ClientSession(
@@ -93,7 +94,7 @@ class Relay:
                 else:
                     return await _stream(request, reply, headers, call)
         except (aiohttp.ClientError, TimeoutError) as error:
-            logger.warning("The engine did not answer: %s", type(error).__name__)
+            logger.warning("The engine at %s did not answer: %s", self._url, type(error).__name__)
             raise Refusal(502, "The engine did not answer.") from None
         content = content.replace(call.salt.encode(), _HIDDEN)
         return web.Response(status=reply.status, body=content, headers=headers)
@@ -101,15 +102,17 @@ class Relay:
     async def _read_error(self, reply: aiohttp.ClientResponse) -> bytes:
         if reply.status == 401:
             # Passed on, it would tell the caller that its own key is wrong.
-            raise Refusal(502, "The engine refused the gateway's key: check gateway.upstream_key.")
+            raise Refusal(
+                502, "The engine refused the gateway's upstream_key, or this model's key."
+            )
         if reply.status < 400:
-            raise Refusal(502, "The engine answered with a redirect: check gateway.upstream.")
+            raise Refusal(502, "The engine answered with a redirect: check its URL.")
         content = b""
         while len(content) < _MAX_ERROR_BYTES and (chunk := await reply.content.readany()):
             content += chunk
         # Validation errors quote the request, and may cut it anywhere.
         content = _SALT_OR_ITS_START.sub(_HIDDEN, content)
-        return content.replace(f"Bearer {self._key}".encode(), _HIDDEN)
+        return content.replace(f"Bearer {self._key}".encode(), _HIDDEN) if self._key else content
 
 
 async def _stream(

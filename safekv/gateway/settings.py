@@ -50,7 +50,25 @@ PolicyName = Annotated[Policy, BeforeValidator(_lower)]
 Algorithm = Literal[
     "RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"
 ]
+BaseUrl = Annotated[str, AfterValidator(base_url)]
+UpstreamKey = Annotated[SecretStr, AfterValidator(partial(check_secret, min_bytes=1))]
 HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9-]+$")]
+
+
+class Upstream(Section):
+    url: BaseUrl
+    """The base URL of this model's engine or router, without `/v1`."""
+    key: UpstreamKey | None = None
+    """Its API key. With none, `upstream_key`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_url(cls, given: object) -> object:
+        return {"url": given} if isinstance(given, str) else given
+
+    @property
+    def plain_key(self) -> str:
+        return self.key.get_secret_value() if self.key else ""
 
 
 class Limits(Section):
@@ -122,12 +140,12 @@ class GatewaySettings(Section):
     """The address to listen on."""
     port: Annotated[int, Field(ge=0, le=65535)] = 8080
     """0 takes any free port."""
-    upstream: Annotated[str, AfterValidator(base_url)] | None = None
-    """The engine's base URL, without `/v1`."""
-    upstream_key: (
-        Annotated[SecretStr, AfterValidator(partial(check_secret, min_bytes=1))] | None
-    ) = None
-    """The engine's own API key, if it has one."""
+    upstream: BaseUrl | None = None
+    """The base URL, without `/v1`, of the one engine or router that gets every request."""
+    upstreams: dict[Name, Upstream] = Field(default_factory=dict)
+    """In its place: from each model's name, as its engine serves it, to a URL or to these two."""
+    upstream_key: UpstreamKey | None = None
+    """The engines' own API key, if they have one."""
     salt_secret: Secret | None = None
     """The key from which salts are derived. Every replica needs the same one."""
     pseudonym_secret: Secret | None = None
@@ -152,13 +170,19 @@ class GatewaySettings(Section):
     Keep it above the idle timeout of your load balancer.
     """
     check_upstream: bool = True
-    """Whether to probe the upstream at start, and close each route on which it ignores the salt."""
+    """Whether to probe each upstream at start, and close the routes that ignore the salt."""
     metrics_token: Secret | None = None
     """Turns `GET /metrics` on, for those who send this as a bearer token."""
     routes: tuple[Annotated[RouteName, BeforeValidator(_lower)], ...] = get_args(RouteName)
     """Leave out those on which the engine ignores a salt."""
     extra_fields: tuple[str, ...] = ()
     """Body fields to pass besides the known ones. None of them may reach shared state."""
+
+    @model_validator(mode="after")
+    def _check_upstreams(self) -> Self:
+        if self.upstream and self.upstreams:
+            raise ValueError("set `upstream` or `upstreams`, not both")
+        return self
 
     @model_validator(mode="after")
     def _check_tenants(self) -> Self:
@@ -187,6 +211,13 @@ class GatewaySettings(Section):
         """Whether any way to identify a caller is configured."""
         has_keys = any(tenant.key_hashes for tenant in self.tenants)
         return has_keys or bool(self.keys_file or self.jwt or self.proxy)
+
+    def upstream_of(self, model: str) -> Upstream | None:
+        """Where requests for this model go, and with which key. None if they go nowhere."""
+        if self.upstream:
+            return Upstream(url=self.upstream, key=self.upstream_key)
+        found = self.upstreams.get(model)
+        return found and Upstream(url=found.url, key=found.key or self.upstream_key)
 
     def pseudonym_of(self, tenant_name: str) -> str:
         """The name under which the detector and the audit log know this tenant's account."""

@@ -1,9 +1,9 @@
-"""Checks in the background that the upstream honours salts, and closes each route that does not."""
+"""Checks in the background that one upstream honours salts, and closes each route that does not."""
 
 import asyncio
 import logging
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from functools import partial
 
 import aiohttp
@@ -11,7 +11,7 @@ from aiohttp import web
 
 from safekv.errors import UserError
 from safekv.gateway.session import session_headers
-from safekv.gateway.settings import GatewaySettings
+from safekv.gateway.settings import Upstream
 from safekv.verification.check import Outcome, check_route
 from safekv.verification.deployment import Deployment
 from safekv.verification.probes import PROBES
@@ -32,9 +32,11 @@ CHECK_PSEUDONYM = pseudonym(*_ACCOUNT)
 
 
 class UpstreamCheck:
-    def __init__(self, settings: GatewaySettings) -> None:
-        self._settings = settings
-        self._key = settings.upstream_key.get_secret_value() if settings.upstream_key else ""
+    def __init__(self, upstream: Upstream, model: str, routes: Iterable[str]) -> None:
+        """With an empty `model`, it takes the first that the upstream lists."""
+        self._url, self._key, self.model = upstream.url, upstream.plain_key, model
+        self._routes = sorted(PROBES.keys() & routes)
+        self._about = {"upstream": upstream.url, "model": model}
         self.outcomes: dict[str, Outcome] = {}
         """By route. `leaks` is final: behind a balancer, a later miss would prove nothing."""
 
@@ -45,17 +47,18 @@ class UpstreamCheck:
         await asyncio.gather(task, return_exceptions=True)
 
     async def _run(self) -> None:
-        routes = sorted(PROBES.keys() & self._settings.routes)
+        routes = self._routes
         connector = aiohttp.TCPConnector(keepalive_timeout=3)
         headers = session_headers(secrets.token_hex(), "")  # All probes must meet one replica.
         async with aiohttp.ClientSession(connector=connector, headers=headers) as http:
-            deployment = Deployment(http, str(self._settings.upstream), None)
+            deployment = Deployment(http, self._url, None)
             async with asyncio.TaskGroup() as group:
                 tasks = [group.create_task(self._settle(deployment, route)) for route in routes]
                 if tasks and (await asyncio.wait(tasks, timeout=PATIENCE_SECONDS))[1]:
                     logger.warning(
                         "Still trying to check that the upstream honours salts: it is slow or down,"
-                        " refuses gateway.upstream_key, or lists no model"
+                        " refuses the gateway's key, or lists no model",
+                        extra=self._about,
                     )
         unproven = {
             route: outcome
@@ -67,10 +70,12 @@ class UpstreamCheck:
                 "Serving without proof that the upstream honours salts on these routes. For counts"
                 " of cached tokens, start vLLM with --enable-prompt-tokens-details or SGLang with"
                 " --enable-cache-report; `safekv verify` says more",
-                extra={"routes": unproven},
+                extra={"routes": unproven, **self._about},
             )
         if passed := [route for route in routes if self.outcomes[route] == "passed"]:
-            logger.info("The upstream honours salts", extra={"routes": passed})
+            logger.info("The upstream honours salts", extra={"routes": passed, **self._about})
+        if set(self.outcomes.values()) == {"not served"}:
+            logger.warning("The upstream serves no model of this name", extra=self._about)
 
     async def _settle(self, deployment: Deployment, route: str) -> None:
         """Waits for an engine that is still starting, however long that takes."""
@@ -91,11 +96,12 @@ class UpstreamCheck:
                 "The upstream served one salt's prompt from the cache under another, so this route"
                 " is closed. Upgrade the engine or the router that drops `cache_salt`, and restart"
                 " the gateway",
-                extra={"route": route},
+                extra={"route": route, **self._about},
             )
 
     async def _probe(self, deployment: Deployment, route: str) -> Outcome:
-        model = await deployment.first_model(self._key)
+        listed = await deployment.models(self._key)  # This fails while the engine is starting.
+        model = self.model or listed[0]
         first, second = (
             partial(deployment.send, self._key, model, salt=_new_salt()) for _ in range(2)
         )

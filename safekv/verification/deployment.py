@@ -4,6 +4,7 @@ import asyncio
 import re
 import secrets
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,11 +41,12 @@ class Deployment:
         # Both tenants send it. A gateway that honours a caller's salt then lets one hit the other.
         self._chosen_salt = secrets.token_hex(16)
 
-    async def first_model(self, key: str) -> str:
-        try:
-            return str((await self._call(key, "/v1/models", None))["data"][0]["id"])
-        except (ProbeError, LookupError, TypeError):
-            raise UserError(f"{self._url} lists no model: check it, or give --model") from None
+    async def models(self, key: str) -> list[str]:
+        """At least one."""
+        with suppress(ProbeError, LookupError, TypeError):
+            if listed := (await self._call(key, "/v1/models", None))["data"]:
+                return [str(model["id"]) for model in listed]
+        raise UserError(f"{self._url} lists no model: check it, or give --model")
 
     async def send(self, key: str, model: str, probe: Probe, text: str, salt: str = "") -> Reading:
         body = {"model": model, "cache_salt": salt or self._chosen_salt, **probe.body(text)}

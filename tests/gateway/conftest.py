@@ -42,8 +42,7 @@ async def serve():
         yield start
 
 
-@pytest.fixture
-async def engine(serve):
+async def start_engine(serve):
     """Set `answer` to a handler to choose its reply."""
 
     async def answer(request):
@@ -59,6 +58,11 @@ async def engine(serve):
     app.router.add_route("*", "/{path:.*}", handle)
     engine.url = await serve(app)
     return engine
+
+
+@pytest.fixture
+async def engine(serve):
+    return await start_engine(serve)
 
 
 @pytest.fixture

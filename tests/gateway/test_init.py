@@ -69,6 +69,16 @@ def test_an_engine_on_another_machine_gets_an_encrypted_link(init):
     assert "--port 30000 --radix-cache-backend safekv" in " ".join(words)
 
 
+def test_several_models_get_an_upstream_and_a_command_each(init):
+    urls = {"maker/m: 1.5 😀": "http://127.0.0.1:8001", "7": "http://gpu.example:8002"}
+    printed, settings = init(*(f"{model}={url}/v1" for model, url in urls.items()))
+    assert {model: one.url for model, one in settings.gateway.upstreams.items()} == urls
+    for command, (model, url) in zip(printed["engine_commands"], urls.items(), strict=True):
+        hook, words = as_typed(command)
+        assert (words[1], words[5]) == (model, url[-4:])
+        assert hook.link_key
+
+
 @pytest.mark.parametrize("name", ["safekv.yaml", "keys.json", "link.key"])
 def test_nothing_is_overwritten(init, tmp_path, capsys, name):
     (tmp_path / name).write_text("mine")
@@ -82,6 +92,8 @@ def test_nothing_is_overwritten(init, tmp_path, capsys, name):
     [
         (["localhost:8000"], "http://"),
         (["http://a:port"], "Port"),
+        (["http://a", "m=http://b"], "MODEL=URL"),
+        (["m=http://a", " m=http://b"], "twice"),
         (["http://a", "--tenant", " "], "a name"),
     ],
 )

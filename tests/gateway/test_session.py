@@ -2,6 +2,12 @@
 
 import pytest
 
+ROUTER_HEADERS = (
+    "X-Session-ID",
+    "X-SMG-Routing-Key",
+    "x-aibrix-session-key",
+    "X-Dynamo-Session-ID",
+)
 SYSTEM = {"role": "system", "content": "Be brief."}
 
 
@@ -10,7 +16,7 @@ def key_of(gateway, engine):
     async def send(key, *args, **kwargs):
         assert (await gateway.send(key, *args, **kwargs)).status == 200
         headers = engine.received[-1].headers
-        assert headers.getall("X-Session-ID") == headers.getall("X-SMG-Routing-Key")
+        assert len({tuple(headers.getall(name)) for name in ROUTER_HEADERS}) == 1
         assert "X-SMG-Target-Worker" not in headers
         return headers["X-Session-ID"]
 
@@ -43,9 +49,7 @@ async def test_a_caller_names_only_its_own_sessions(key_of):
     for field in ("session_id", "prompt_cache_key"):
         assert first == await key_of("key-a", {**chat("Good day"), field: "mine"})
     for name in ("mine", first):
-        headers = [
-            (one, name) for one in ("X-Session-ID", "X-SMG-Routing-Key", "X-SMG-Target-Worker")
-        ]
+        headers = [(one, name) for one in (*ROUTER_HEADERS, "X-SMG-Target-Worker")]
         assert first != await key_of("key-b", chat("Hello"), headers=headers)
 
 
