@@ -21,7 +21,7 @@ from safekv.detector_process import DetectorProcess
 from safekv.errors import UserError
 from safekv.gateway.app import create_app as create_gateway
 from safekv.gateway.keys import hash_key
-from safekv.gateway.settings import GatewaySettings, Tenant
+from safekv.gateway.settings import GatewaySettings, Tenant, Upstream
 from safekv.settings import Settings
 from serving_hooks.link_security import EngineKey
 from serving_hooks.scope import Policy
@@ -58,7 +58,7 @@ async def running_stack(
     progress: Callable[[str], None] = lambda step: None,
     log_level: int = logging.WARNING,
 ) -> AsyncIterator[Stack]:
-    """Fronts the engine at `gateway.upstream` if that is set, and else starts the embedded one."""
+    """Fronts the engines that the gateway's settings name, and else starts the embedded one."""
     async with AsyncExitStack() as stack:
         gateway, keys = _with_generated_secrets(settings)
         try:
@@ -66,7 +66,7 @@ async def running_stack(
         except OSError as error:
             raise UserError(error) from None
         back = None
-        if gateway.upstream is None:
+        if not (gateway.upstream or gateway.upstreams):
             back = stack.enter_context(listen("127.0.0.1", 0, "engine"))
             gateway = updated(gateway, upstream=url_of(back), check_upstream=False)
             if "listen" not in settings.detector.model_fields_set:
@@ -156,7 +156,8 @@ def _with_detector_defaults(settings: Settings, *, is_embedded: bool) -> Setting
     """Unless they are set, Tier 3 asks the upstream engine and the admin API takes a free port."""
     detector, gateway = settings.detector, settings.gateway
     if detector.tier3.url is None and not is_embedded:
-        tier3 = updated(detector.tier3, url=f"{gateway.upstream}/v1", api_key=gateway.upstream_key)
+        upstream = _upstream(gateway, detector.tier3.model)
+        tier3 = updated(detector.tier3, url=f"{upstream.url}/v1", api_key=upstream.key)
         detector = updated(detector, tier3=tier3)
     if "port" not in detector.admin.model_fields_set:
         detector = updated(detector, admin=updated(detector.admin, port=0))
@@ -183,7 +184,16 @@ async def _embedded_engine(settings: Settings) -> web.Application:
         raise UserError(error) from None
 
 
+def _upstream(gateway: GatewaySettings, model: str | None = None) -> Upstream:
+    """This model's, or the first one."""
+    if upstream := gateway.upstream_of(model or next(iter(gateway.upstreams), "")):
+        return upstream
+    raise UserError(f"detector.tier3.model: gateway.upstreams does not list {model!r}")
+
+
 async def _served_model(gateway: GatewaySettings) -> str:
+    if gateway.upstreams:
+        return next(iter(gateway.upstreams))  # One engine that is down must not stop the others.
     key, timeout = gateway.upstream_key, aiohttp.ClientTimeout(total=30)
     headers = {"Authorization": f"Bearer {key.get_secret_value()}"} if key else {}
     try:
