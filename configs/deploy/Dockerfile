@@ -1,5 +1,5 @@
 # Build from the repository's root.
-ARG ENGINE_IMAGE=vllm/vllm-openai:v0.35.0
+ARG ENGINE_IMAGE=vllm/vllm-openai:v0.36.0
 
 # An engine's own image, vLLM's or SGLang's, with the hook added:
 #   docker build -f configs/deploy/Dockerfile --target engine --build-arg ENGINE_IMAGE=IMAGE .
@@ -38,15 +38,17 @@ WORKDIR $HOME
 # Unless it finds this file, a Ray head asks the cloud's metadata service where it runs.
 RUN echo '{}' > ray_bootstrap_config.yaml
 
-# Pods cannot reach the hub, so Tier 2's model is cached now. Set this if `tier2.model` is set.
+# Pods cannot reach the hub, so Tier 2's models are cached now. Set this if `tier2.model` is set.
 ARG TIER2_MODEL=""
+# On a GPU, a second model reads beside SafeKV's own. A build sees no GPU, so it must ask for it.
 RUN python - <<'PYTHON'
 import os
 from tiers.classifier.reader import load_classifier
 from tiers.settings import ClassifierSettings
 
-model = os.environ["TIER2_MODEL"]
-load_classifier(ClassifierSettings(model=model) if model else ClassifierSettings())
+first = ClassifierSettings(model=os.environ["TIER2_MODEL"] or None)
+has_second = first.is_own_model and os.environ["TORCH_BACKEND"] != "cpu"
+load_classifier(first.model_copy(update={"second_reader": has_second}))
 PYTHON
 ENV HF_HUB_OFFLINE=1
 

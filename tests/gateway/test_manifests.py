@@ -25,7 +25,8 @@ def read(name):
 OBJECTS = {
     (one["kind"], one["metadata"]["name"]): one
     for name in KUSTOMIZATION["resources"]
-    for one in read(name)
+    for document in read(name)
+    for one in document.get("items", [document])
 }
 RAY = OBJECTS.pop(("RayCluster", "safekv-ray"))["spec"]
 PODS = {
@@ -36,7 +37,10 @@ PODS = {
 }
 LABELS = {name: pod["metadata"]["labels"] for name, pod in PODS.items()} | {
     "engine": {"app.kubernetes.io/component": "engine"},
-    "other engine": {"app.kubernetes.io/component": "engine"},
+    "KServe engine": {
+        "app.kubernetes.io/component": "llminferenceservice-workload",
+        "app.kubernetes.io/part-of": "llminferenceservice",
+    },
     "stranger": {},
 }
 POLICIES = [one["spec"] for (kind, _), one in OBJECTS.items() if kind == "NetworkPolicy"]
@@ -135,13 +139,14 @@ def test_the_manual_makes_every_secret_that_a_pod_needs():
 @pytest.mark.parametrize(
     ("target", "port", "callers"),
     [
-        ("gateway", 8080, {"engine", "other engine", "stranger"}),
-        ("engine", 8000, {"other engine", "gateway", "detector", "head", "cpu", "gpu"}),
-        ("engine", 5600, {"other engine"}),
-        ("detector", 5570, {"engine", "other engine", "head", "cpu", "gpu"}),
+        ("gateway", 8080, {"engine", "KServe engine", "stranger"}),
+        ("engine", 8000, {"KServe engine", "gateway", "detector", "head", "cpu", "gpu"}),
+        ("engine", 5600, {"KServe engine"}),
+        ("detector", 5570, {"engine", "KServe engine", "head", "cpu", "gpu"}),
         ("detector", 8081, {"head", "cpu", "gpu"}),
         ("head", 6379, {"detector", "cpu", "gpu"}),
-        ("stranger", 443, {"engine", "other engine"}),
+        ("KServe engine", 8000, {"engine", "gateway", "detector", "head", "cpu", "gpu"}),
+        ("stranger", 8000, set()),
     ],
 )
 def test_who_can_reach_whom(target, port, callers):
