@@ -24,16 +24,14 @@ class Prompt:
     is_recorded: bool = False
     """Whether it has been counted. The second half of a prefill/decode split starts out so."""
     scope: Scope = field(init=False)
+    policy: Policy = field(init=False)
     _packed: bytes = field(init=False, default=b"")
 
     def __post_init__(self) -> None:
         self.scope = Scope.from_salt(self.salt)
         if not self.scope.account:
             self.barrier = Barrier.FOREIGN_SALT
-
-    @property
-    def policy(self) -> Policy:
-        return Policy.ISOLATED if self.barrier else self.scope.policy
+        self.policy = Policy.ISOLATED if self.barrier else self.scope.policy
 
     def head(self, num_tokens: int) -> bytes:
         """So many leading tokens, packed. The rest of a long conversation is never touched."""

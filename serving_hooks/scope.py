@@ -9,6 +9,7 @@ import re
 import secrets
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import lru_cache
 
 MIN_SECRET_BYTES = 16
 SEED_ACCOUNT, VALIDATOR_ACCOUNT = "0" * 32, "1" * 32
@@ -39,6 +40,7 @@ class Scope:
     account: str
 
     @classmethod
+    @lru_cache(maxsize=4096)
     def from_salt(cls, salt: str | None) -> "Scope":
         """A missing or foreign salt has no account, and borrows nothing."""
         match = _SALT.fullmatch(salt or "")
