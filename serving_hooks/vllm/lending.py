@@ -61,6 +61,5 @@ class Lending:
         if request.cache_salt != SEED_SALT:
             count(request, cached)
         if prompt := getattr(request, "safekv_prompt", None):
-            with self._hook.guard:
-                borrowed = min(request.safekv_borrowed, cached)
-                self._hook.record(prompt, request.safekv_loan, cached, borrowed)
+            borrowed = min(request.safekv_borrowed, cached)
+            self._hook.record(prompt, request.safekv_loan, cached, borrowed)

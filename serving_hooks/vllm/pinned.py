@@ -43,6 +43,11 @@ class PinnedBlocks:
         ]
         self.blocks: list[dict[bytes, Any]] = [{} for _ in self._groups]
         """For each group, by hash."""
+        self._suffixes = [
+            kv_cache_utils.make_block_hash_with_group_id(b"", number)
+            for number in range(len(self._groups))
+        ]
+        """What vLLM appends to a hash, to name the block of one group."""
         self._num_seeds = Counter[tuple[int, bytes]]()
         self._identities = set[int]()
 
@@ -64,6 +69,9 @@ class PinnedBlocks:
             interval=self._interval(alignment, max_blocks),
             min_intervals=_MIN_INTERVALS,
         )
+
+    def __len__(self) -> int:
+        return len(self._identities)
 
     def count_cached(self, seed: Request, num_blocks: int) -> int:
         """How many of a seed's tokens are in the cache."""
@@ -100,17 +108,19 @@ class PinnedBlocks:
 
     def reader(self, request: Request, loan: Loan) -> Callable[[bytes, list[int]], Any]:
         """A `get_cached_block` that gives the request's own blocks, or else the loan's."""
-        get_own, pinned = self._pool.get_cached_block, self.blocks
+        get_stored = self._pool.cached_block_hash_to_block.get_one_block
+        suffixes, pinned = self._suffixes, self.blocks
         lent = dict(zip(request.block_hashes, loan.seed.pin.hashes[: loan.num_blocks]))  # noqa: B905
 
+        # It runs for each block of each request, so it calls as little as it can.
         def get_cached_block(own_hash: bytes, group_ids: list[int]) -> Any:
-            if blocks := get_own(own_hash, group_ids):
-                return blocks
-            name = lent.get(own_hash)
-            # Groups that are looked up together are of one kind, and so are pinned together.
-            if name in pinned[group_ids[0]]:
-                return [pinned[number][name] for number in group_ids]
-            return None
+            blocks = []
+            for number in group_ids:
+                block = get_stored(own_hash + suffixes[number])
+                if not (block := block or pinned[number].get(lent.get(own_hash, b""))):
+                    return None
+                blocks.append(block)
+            return blocks
 
         return get_cached_block
 

@@ -40,6 +40,7 @@ class _BorrowingScheduler(Scheduler):  # type: ignore[misc]
 
     hook: Hook | None = None
     seeder: Seeder | None = None
+    _load = 0.0
 
     def lend(self, hook: Hook, pinned: PinnedBlocks) -> Seeder:
         Lending(self, hook, pinned)
@@ -65,8 +66,10 @@ class _BorrowingScheduler(Scheduler):  # type: ignore[misc]
         if not (hook := self.hook):
             return
         with hook.guard:
-            busy_slots = sum(self.get_request_counts()) / self.max_num_running_reqs
-            hook.step(max(busy_slots, self.kv_cache_manager.usage))
+            # An order comes with each heartbeat, which is as often as the load is reported.
+            if hook.has_work:
+                self._load = self._measure_load()
+            hook.step(self._load)
             if self.seeder:
                 self.seeder.start_next()
 
@@ -81,6 +84,13 @@ class _BorrowingScheduler(Scheduler):  # type: ignore[misc]
         if self.hook:
             self.hook.close()
         super().shutdown()
+
+    def _measure_load(self) -> float:
+        """The share of the slots or of the pool that is in use. Pinned blocks are no load."""
+        pool = self.kv_cache_manager.block_pool
+        room = pool.num_gpu_blocks - 1 - (len(self.seeder.pinned) if self.seeder else 0)
+        busy_slots = sum(self.get_request_counts()) / self.max_num_running_reqs
+        return float(max(busy_slots, 1 - pool.get_num_free_blocks() / room))
 
     def _enqueue_waiting_request(self, request: Request) -> None:
         # A prefix may have many stops, and each would otherwise wait out the whole queue.
@@ -127,7 +137,7 @@ class SafeKVScheduler(_BorrowingScheduler):
             reason = reason or _failed_at_start(error)
         try:
             self.hook = self._start_hook(settings, reserve, reason)
-            if pinned and not reason:
+            if pinned is not None and not reason:
                 self.lend(self.hook, pinned)
         except TemplateError as error:
             raise support.RefusedError(f"SAFEKV_DECLARED: {error}") from None

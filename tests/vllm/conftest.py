@@ -45,9 +45,9 @@ def vllm_server(link, tmp_path_factory):
 def stack(vllm_server, link):
     """What `safekv up` runs, on a loop of its own that outlasts each test's."""
     gateway = {"port": 0, "upstream": vllm_server.url, "salt_secret": SALT_SECRET}
-    # A check of the upstream, Tier 3's questions or a repeated seed would move the counters.
+    # A check of the upstream or Tier 3's questions would move the counters.
     gateway |= {"tenants": TENANTS, "check_upstream": False}
-    detector = {"listen": link, "tier3": {"enabled": False}, "seeds": {"interval_seconds": 3600}}
+    detector = {"listen": link, "tier3": {"enabled": False}}
     settings = Settings.model_validate({"gateway": gateway, "detector": detector})
     loop, parts = asyncio.new_event_loop(), AsyncExitStack()
     threading.Thread(target=loop.run_forever, daemon=True).start()

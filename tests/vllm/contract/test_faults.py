@@ -11,12 +11,12 @@ def _fail(*args, **kwargs):
     raise KeyError("a prompt's text")
 
 
-@pytest.mark.parametrize(("method", "cached"), [("look_up", 0), ("record", 4), ("step", 4)])
+@pytest.mark.parametrize(("method", "cached"), [("find_loan", 0), ("note_request", 4), ("step", 4)])
 def test_a_fault_is_counted_and_the_request_served(engine, monkeypatch, caplog, method, cached):
     engine.ask("owner")
     engine.share()
     with monkeypatch.context() as patch:
-        patch.setattr(engine.hook, method, _fail)
+        patch.setattr(engine.hook if method == "step" else engine.hook._pins, method, _fail)
         assert [engine.ask("a"), engine.ask("owner")] == [cached, 6]
     assert engine.hook.hello().counters["hook_faults"] == 2
     assert caplog.text.count("SafeKV fault: KeyError") == 1

@@ -4,9 +4,7 @@ import pytest
 from vllm.v1.outputs import KVConnectorOutput
 
 from safekv.evaluation.vllm_rig import BLOCK_SIZE
-from tests.vllm.contract.engine import (
-    HEAD, LAYOUTS, PROMPT, connector, offloading, salt, transfer
-)
+from tests.vllm.contract.engine import HEAD, LAYOUTS, PROMPT, connector, offloading, salt, transfer
 
 MAMBA = {"layers": ["full", "mamba"]}
 
@@ -58,7 +56,7 @@ def test_a_tenant_that_leaves_a_prefix_midway_gains(start, options, num_blocks):
 @pytest.mark.parametrize("options", LAYOUTS)
 @pytest.mark.parametrize("is_pinned", [True, False], ids=["pinned", "control"])
 def test_eviction_does_not_show_which_prefix_is_in_use(start, monkeypatch, options, is_pinned):
-    monkeypatch.setenv("SAFEKV_RESERVE", "0.4")
+    monkeypatch.setenv("SAFEKV_RESERVE", "0.5")
     engine = start(num_blocks=44 * len(options.get("layers", ["full"])), **options)
     prefixes = [engine.share([token] * (len(HEAD) + engine.lookahead)) for token in (1, 2, 3)]
     if not is_pinned:

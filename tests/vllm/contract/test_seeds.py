@@ -146,6 +146,19 @@ def test_seeds_sit_out_a_sleep_or_a_weight_update(start, is_async, mode, clears_
     assert engine.hook.counters["seed_faults"] == 0
 
 
+def test_pinned_blocks_are_no_load(start):
+    engine = start()
+    engine.share([1] * 40 * BLOCK_SIZE)
+    engine.detector.renew()
+    engine.drain()
+    assert engine.hook.hello().load == 0
+    engine.scheduler.add_request(engine.request([2] * 100 * BLOCK_SIZE, salt("a"), LONG_REPLY))
+    step(engine)
+    engine.detector.renew()
+    step(engine)
+    assert engine.hook.hello().load == pytest.approx(100 / (255 - 40))
+
+
 def test_a_seed_that_could_stop_a_worker_is_not_run(start):
     engine = start()
     engine.detector.promote([10**6] * 64)

@@ -38,9 +38,10 @@ async def test_a_borrowers_output_equals_a_cold_runs(layout, link, tmp_path):
             for voter in ("One", "Two", "Three"):
                 await ask(head + encode(f" {voter} more thing to say. " * 10), salt(voter))
             await settled(rig.admin)
-            if layout != "chunked":
-                # No request comes meanwhile, so the idle engine must wake for the seed.
-                await rig.admin.until(lambda s: s["engines"][0]["counters"].get("seed_tokens"), 60)
+            # No request comes meanwhile, so the idle engine must wake for the seeds.
+            await rig.admin.until(
+                lambda s: s["engines"][0]["counters"].get("seed_tokens", 0) >= NUM_SHARED, 60
+            )
 
             cached, text, logprobs = await ask(head + question, salt("a", Policy.BORROWS))
             cold = await ask(head + question, "cold")
