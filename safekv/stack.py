@@ -14,6 +14,7 @@ from aiohttp import web
 from pydantic import BaseModel, SecretStr
 
 from detector.service import Addresses
+from detector.state_lock import StateLock
 from detector.store import SqliteStore, StoreError
 from detector.web import listen, serving, url_of
 from safekv.admin_client import AdminClient
@@ -137,6 +138,7 @@ def _with_generated_secrets(settings: Settings) -> tuple[GatewaySettings, dict[s
     """A salt secret if there is none, and trial keys if no credential is configured."""
     gateway = settings.gateway
     try:
+        StateLock(settings.state_dir).close()  # The detector would find out, after the model loads.
         store = SqliteStore(settings.state_dir)
         gateway = updated(
             gateway, salt_secret=gateway.salt_secret or SecretStr(store.secret("salt"))
@@ -146,7 +148,7 @@ def _with_generated_secrets(settings: Settings) -> tuple[GatewaySettings, dict[s
         policy = None if "default_policy" in gateway.model_fields_set else Policy.DETECTED
         trial = gateway.tenants or [Tenant(name=name, policy=policy) for name in TRIAL_TENANTS]
         keys = {one.name: f"skv-{store.secret(f'key of {one.name}')}" for one in trial}
-    except StoreError as error:
+    except (StoreError, OSError) as error:
         raise UserError(error) from None
     tenants = tuple(updated(one, key_hashes=(hash_key(keys[one.name]),)) for one in trial)
     return updated(gateway, tenants=tenants), keys

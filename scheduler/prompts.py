@@ -121,7 +121,7 @@ class Prompts:
         self.votes.cut_all(lambda vote: self._num_leading(vote, lambda n: n.is_promoted), "rules")
         for request in (*self._rechecks, *self._second_looks):
             self.dispatcher.move(request, Stage.DONE)
-        self._rechecks, self._second_looks = {one for one in self.held if one.num_cleared}, set()
+        rechecks = [one for one in self.held if one.num_cleared]
         for model in self._tree.roots:
             for path in self._tree.promoted_paths(model):
                 path[-1].is_checked = False
@@ -129,8 +129,9 @@ class Prompts:
                     # What followed it is gone, so its end stands only if a held prompt clears it.
                     request = _from_promoted(model, path, self._settings.tier2.low, is_whole=False)
                     request.num_cleared = path[-1].stop
-                    self._rechecks.add(request)
-        for request in dict.fromkeys([*self.held, *self._rechecks]):
+                    rechecks.append(request)
+        self._rechecks, self._second_looks = set(rechecks), set()
+        for request in dict.fromkeys([*self.held, *rechecks]):
             self.dispatcher.move(request, Stage.RULES, is_urgent=request in self._rechecks)
         self._end_recheck()
 

@@ -193,14 +193,15 @@ class Hook:
         if prompt.scope.account == VALIDATOR_ACCOUNT:
             return
         with self.guard:
-            loan = loan if num_borrowed_tokens else None
+            # A loan counts here even if it went unused. That depends on what the cache has
+            # evicted, and so on other tenants.
             if prompt.policy is not Policy.ISOLATED:
                 self._pins.note_request(prompt.salt, loan)
             if prompt.is_recorded:
                 return
             prompt.is_recorded = True
             self._count(prompt, num_cached_tokens, num_borrowed_tokens)
-            if loan:
+            if loan and num_borrowed_tokens:
                 num_blocks = num_borrowed_tokens // self.model.block_size
                 self.mailbox.count_loan(
                     wire.Loan(

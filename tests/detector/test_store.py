@@ -8,6 +8,7 @@ from contextlib import closing
 
 import pytest
 
+from detector.state_lock import StateLock
 from detector.store import FILE_NAME, VERSION, SqliteStore, StoreError
 from safekv.cli import main
 from serving_hooks.blocks import pack_tokens
@@ -42,7 +43,7 @@ def test_secrets_and_usage_outlast_a_restart_and_only_their_owner_reads_them(tmp
     for _ in range(2):
         store = SqliteStore(tmp_path / "state")
         secrets.add(store.secret("salt"))
-        store.add_usage("account", "2026-01-01", (10, 4, 2))
+        store.add_usage("account", "2026-01-01", "model", (10, 4, 2))
         store.flush()
     assert len(secrets) == 1 and store.secret("token") not in secrets
     [row] = store.usage()
@@ -70,6 +71,7 @@ def newer(path):
     ("spoil", "cause"),
     [
         (newer, "newer SafeKV"),
+        (lambda path: path.write_bytes(b""), "empty"),
         (lambda path: path.write_bytes(b"not a database" * 100), "not a database"),
         (lambda path: path.write_bytes(path.read_bytes()[:5000]), "malformed|damaged"),
     ],
@@ -97,10 +99,44 @@ def test_it_holds_no_text_and_no_digest_that_a_guess_could_be_tested_against(tmp
     world.share(texts[0])
     world.core.demote_all()
     world.share(texts[1])
-    assert world.store.load("demotions") and world.store.load("promotions")
+    world.store.flush()
+    assert world.store.load("demotions") and world.store.load("votes")
     stored = (tmp_path / FILE_NAME).read_bytes()
     for text in texts:
         tokens = pack_tokens(text.encode())
-        digest = next(world.model.digests("", tokens))
+        digest = next(world.model.digests(tokens))
         for form in (text[:8].encode(), tokens[:16], digest[:8], digest[:8].hex().encode()):
             assert form not in stored
+
+
+def test_a_flipped_bit_is_refused_or_changes_nothing(tmp_path):
+    def content(store):
+        return store.load("demotions"), store.load("switches"), store.usage()
+
+    store, draw = SqliteStore(tmp_path), random.Random(0)
+    store.save("demotions", {f"{number}": draw.randbytes(100) for number in range(80)})
+    store.save("switches", {"mode": b'["off","live"]'})
+    store.add_usage("account", "2026-01-01", "model", (10, 4, 2))
+    store.flush()
+    right, clean = content(store), store.path.read_bytes()
+    used = [place for place in range(len(clean)) if any(clean[max(0, place - 4) : place + 4])]
+    num_refused = 0
+    for place in [*range(100), *draw.sample(used, 500)]:
+        damaged = bytearray(clean)
+        damaged[place] ^= 1 << draw.randrange(8)
+        store.path.write_bytes(damaged)
+        try:
+            assert content(SqliteStore(tmp_path)) == right
+        except StoreError as error:
+            assert "restore it from a backup" in str(error)
+            num_refused += 1
+    assert num_refused > 400
+
+
+@pytest.mark.parametrize("command", ["up", "detector"])
+def test_a_second_detector_on_one_folder_is_refused(tmp_path, monkeypatch, capsys, command):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    with closing(StateLock(tmp_path / "safekv")):
+        assert main([command]) == 2
+    assert "another detector runs" in capsys.readouterr().err
+    StateLock(tmp_path / "safekv").close()

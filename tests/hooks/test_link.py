@@ -1,16 +1,25 @@
 """The link over real sockets, with a detector whose every message the test writes."""
 
+import os
 import time
+from functools import partial
 
+import msgspec
 import pytest
 import zmq
 
+from configs.state import default_state_dir
+from detector.state_lock import Holder
+from detector.store import SqliteStore
+from safekv.cli import main
 from safekv.evaluation.modelless_engine import ModellessEngine
 from safekv.evaluation.rig import BLOCK_SIZE, MODEL, salt, tokenizer
+from scheduler.switches import Switches
 from serving_hooks import wire
 from serving_hooks.blocks import pack_tokens
 from serving_hooks.hook import Hook
 from serving_hooks.link_security import EngineKey, detector_key
+from serving_hooks.scripted import ScriptedDetector
 from serving_hooks.settings import HookSettings
 
 TOKENS = list(range(100, 100 + 2 * BLOCK_SIZE + 1))
@@ -34,10 +43,11 @@ class Script:
 
     def start_engine(self, link_key=None):
         settings = HookSettings(detector=self.address, link_key=link_key, heartbeat_seconds=0.05)
-        self.engine = ModellessEngine(Hook.start(MODEL, tokenizer(), BLOCK_SIZE, settings))
+        self.engine = ModellessEngine(
+            partial(Hook.start, MODEL, tokenizer(), BLOCK_SIZE, settings), 10_000
+        )
         self.engines.append(self.engine)
         self.engine.serve(salt("owner"), TOKENS)
-        self.digests = list(self.engine.hook.model.digests("", pack_tokens(TOKENS)))
 
     def await_hello(self):
         mailbox = self.engine.hook.mailbox
@@ -55,8 +65,11 @@ class Script:
         return kind(self.hello.boot, self.hello.epoch, "stream", sequence, *fields)
 
     def promote(self, sequence):
-        copy = wire.Copy("owner", self.engine.keys(salt("owner"), TOKENS))
-        return self.order(wire.Promote, sequence, [wire.Grant(self.digests, [copy], frozenset())])
+        shared = wire.Shared(b"id", False, pack_tokens(TOKENS))
+        return self.order(wire.Share, sequence, wire.Listing([shared]))
+
+    def demote(self, sequence):
+        return self.order(wire.Share, sequence, wire.Listing([], revision="demoted"))
 
     def renew(self, sequence, seconds=600):
         return self.order(wire.Renew, sequence, self.hello.sent_at, seconds)
@@ -109,7 +122,7 @@ def test_with_all_word_lost_sharing_ends_with_the_lease(script):
 
 
 def test_a_promote_that_comes_after_a_newer_demote_does_nothing(script):
-    script.send(script.order(wire.Demote, 2, script.digests), script.promote(0), script.renew(3))
+    script.send(script.demote(2), script.promote(0), script.renew(3))
     assert script.stranger_gets() == 0
     script.send(script.promote(4))
     assert script.stranger_gets() == ALL
@@ -117,7 +130,7 @@ def test_a_promote_that_comes_after_a_newer_demote_does_nothing(script):
 
 def test_a_promote_that_a_demote_overtook_does_nothing(script):
     script.send(
-        script.order(wire.Demote, 3, script.digests),
+        script.demote(3),
         script.promote(2),
         script.promote(0),
         script.renew(1),
@@ -151,9 +164,34 @@ def test_one_who_poses_as_the_detector_reads_nothing(new_script, posers_secret):
 
 def test_with_no_detector_the_queue_stays_bounded(new_script):
     settings = HookSettings(detector="ipc://@safekv-nobody-listens", max_queue_bytes=2**20)
-    engine = ModellessEngine(Hook.start(MODEL, tokenizer(), BLOCK_SIZE, settings))
+    engine = ModellessEngine(partial(Hook.start, MODEL, tokenizer(), BLOCK_SIZE, settings), 10_000)
     new_script().engines.append(engine)
     for _ in range(200):
         cached = engine.cached_tokens(salt("a"), list(range(2001)))
     assert cached == 2000
-    assert 100 < engine.hook.counters["dropped_prompts"] < 200
+    assert engine.hook.counters["dropped_prompts"] == 200 - 2**20 // (4 * 2001 + 512)
+
+
+def test_a_lease_covers_only_a_listing_of_its_own_epoch(script):
+    script.send(script.renew(3))
+    script.await_hello()
+    script.send(script.renew(0))
+    assert script.stranger_gets() == 0
+
+
+def test_with_no_detector_running_the_kill_switch_still_ends_a_declaration(capsys):
+    folder, link = default_state_dir(), f"ipc://@safekv-test-{os.getpid()}"
+    store = SqliteStore(folder)
+    holder = Holder(link, "http://127.0.0.1:1", "", os.getpid(), 0)
+    (folder / "detector.json").write_bytes(msgspec.json.encode(holder))
+    settings = HookSettings(detector=link, engine_name="first", heartbeat_seconds=0.05)
+    engine = ModellessEngine(partial(Hook.start, MODEL, tokenizer(), BLOCK_SIZE, settings), 1000)
+    try:
+        ScriptedDetector(engine.hook).promote(TOKENS, is_declared=True)
+        assert engine.cached_tokens(salt("a"), TOKENS) == ALL
+        assert main(["mode", "off"]) == 0
+        assert engine.cached_tokens(salt("a"), TOKENS) == 0
+    finally:
+        engine.hook.close()
+    assert "Engines told: first." in capsys.readouterr().out
+    assert Switches(store).mode(wire.Mode.LIVE) is wire.Mode.OFF

@@ -6,28 +6,27 @@ from hypothesis import strategies as st
 from serving_hooks import wire
 from serving_hooks.settings import HookSettings
 
-DEMOTE = {
-    "type": "demote",
+SHARE = {
+    "type": "share",
     "boot": "b",
     "epoch": 1,
     "stream": "s",
     "sequence": 2,
-    "digests": [b"d"],
-    "is_lapse": False,
+    "listing": {"shared": [], "serial": 4, "revision": "r"},
 }
 
 
 def test_frames_read_as_documented_and_may_gain_fields():
-    frame = msgspec.msgpack.encode([2, DEMOTE | {"from_the_future": 1}])
-    assert wire.ORDERS.decode(frame) == wire.Demote("b", 1, "s", 2, [b"d"])
-    assert msgspec.msgpack.decode(wire.encode(wire.ORDERS.decode(frame))) == [2, DEMOTE]
+    frame = msgspec.msgpack.encode([3, SHARE | {"from_the_future": 1}])
+    assert wire.ORDERS.decode(frame) == wire.Share("b", 1, "s", 2, wire.Listing([], 4, "r"))
+    assert msgspec.msgpack.decode(wire.encode(wire.ORDERS.decode(frame))) == [3, SHARE]
 
 
 @pytest.mark.parametrize(
     ("frame", "cause"),
     [
-        (msgspec.msgpack.encode([1, DEMOTE]), "version 1"),
-        (msgspec.msgpack.encode([2, DEMOTE | {"epoch": -1}]), "not a SafeKV message"),
+        (msgspec.msgpack.encode([2, SHARE]), "version 2"),
+        (msgspec.msgpack.encode([3, SHARE | {"epoch": -1}]), "not a SafeKV message"),
         (b"\x92\x01" + b"\x91" * 100_000, "not a SafeKV message"),
         (bytes(wire.MAX_FRAME_BYTES + 1), "over the limit"),
     ],
@@ -40,7 +39,7 @@ def test_a_bad_frame_is_refused_with_its_cause(frame, cause):
 
 @given(st.integers(0, 60), st.binary(min_size=1, max_size=4))
 def test_a_damaged_frame_is_an_order_or_a_wire_error(place, noise):
-    frame = msgspec.msgpack.encode([2, DEMOTE])
+    frame = msgspec.msgpack.encode([3, SHARE])
     try:
         assert isinstance(
             wire.ORDERS.decode(frame[:place] + noise + frame[place + len(noise) :]), wire.Order
@@ -55,7 +54,7 @@ def test_a_damaged_frame_is_an_order_or_a_wire_error(place, noise):
         ({"SAFEKV_DETECTOR": "tcp://detector.example:5570"}, "in the clear"),
         ({"SAFEKV_DETECTOR": "detector:5570"}, "ipc://PATH or tcp://HOST:PORT"),
         ({"SAFEKV_LINK_KEY": "short"}, "safekv link-key"),
-        ({"SAFEKV_MAX_INDEXED_BLOCKS": "many"}, "SAFEKV_MAX_INDEXED_BLOCKS"),
+        ({"SAFEKV_RESERVE": "20%"}, "SAFEKV_RESERVE"),
         ({"SAFEKV_MODE": "global"}, "SAFEKV_MODE"),
     ],
 )
