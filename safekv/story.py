@@ -81,10 +81,11 @@ async def tell_story(
 
 
 async def settled(admin: AdminClient, pause_seconds: float = 0.25) -> None:
-    """Returns once the detector has judged all that was sent, and its orders have arrived."""
+    """Returns once the detector has judged all that was sent, and the engines have pinned it."""
 
     def is_idle(status: Any) -> bool:
-        return not (status["outcomes"]["waiting"] or status["open_inquiries"])
+        is_seeding = any(one["seeding_tokens"] for one in status["engines"] if one["connected"])
+        return not (status["outcomes"]["waiting"] or status["open_inquiries"] or is_seeding)
 
     # The engine's link sends what it has every 20 ms.
     await asyncio.sleep(pause_seconds)

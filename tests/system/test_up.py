@@ -107,9 +107,12 @@ async def test_an_operator_demotes_and_lifts(up, tmp_path):
     request.write_text(json.dumps({"messages": [{"role": "system", "content": RULES[3]}]}))
     await up.share(RULES[3])
     row = max(up.json("status", "--prefixes")["prefixes"], key=lambda row: row["last_seen"])
-    for target in (["--prefix", row["prefix"]], ["--file", request], ["--tenant", "tenant-a"]):
+    (plain := tmp_path / "prompt.txt").write_text(f"{RULES[3]}\n")
+    files = (["--file", path] for path in (request, plain))
+    for target in (["--prefix", row["prefix"]], *files, ["--tenant", "tenant-a"]):
         demotion = up.json("demote", *target)
         assert demotion["blocks"] >= row["blocks"] and demotion["until"] is None
+        assert row["prefix"] in [one["prefix"] for one in demotion["ended"]]
         assert [one["id"] for one in up.json("demote", "--list")["demotions"]] == [demotion["id"]]
         assert (await up.ask("d", RULES[3], user=demotion["id"]))[0] == 0
         await up.admin.post("lift", id=demotion["id"])
@@ -146,7 +149,7 @@ async def test_usage_is_that_of_the_replies(up):
         (["mode", "live"], 0, "live"),
         (["rules", "reload"], 0, "unchanged"),
         (["scale", "--tier1", "0"], 2, "replicas"),
-        (["demote", "--prefix", "0123"], 2, "no promoted prefix"),
+        (["demote", "--prefix", "0123"], 2, "no row"),
         (["demote", "--tenant", "nobody"], 2, "unknown tenant"),
         (["demote", "--lift", "0123"], 2, "no demotion"),
     ],
