@@ -140,3 +140,21 @@ def test_a_second_detector_on_one_folder_is_refused(tmp_path, monkeypatch, capsy
         assert main([command]) == 2
     assert "another detector runs" in capsys.readouterr().err
     StateLock(tmp_path / "safekv").close()
+
+
+def test_state_of_version_1_is_migrated_whole(tmp_path):
+    with closing(sqlite3.connect(tmp_path / FILE_NAME)) as database:
+        database.executescript("""
+            CREATE TABLE entries (kind TEXT, key TEXT, value BLOB NOT NULL,
+                PRIMARY KEY (kind, key)) WITHOUT ROWID;
+            CREATE TABLE usage (account TEXT, day TEXT, kind TEXT, tokens INTEGER NOT NULL,
+                PRIMARY KEY (account, day, kind)) WITHOUT ROWID;
+            INSERT INTO entries VALUES ('secrets', 'salt', X'6162');
+            INSERT INTO usage VALUES ('account', '2026-01-01', 'own_tokens', 7);
+            PRAGMA user_version = 1;""")
+    for _ in ("migrated", "opened again"):
+        store = SqliteStore(tmp_path)
+        assert store.secret("salt") == "ab"
+        assert store.usage() == [
+            {"account": "account", "day": "2026-01-01", "model": "", "own_tokens": 7}
+        ]

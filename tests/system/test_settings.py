@@ -49,3 +49,8 @@ def test_every_command_has_help(command, capsys):
     with pytest.raises(SystemExit, match="0"):
         main([command, "--help"])
     assert f"usage: safekv {command}" in capsys.readouterr().out
+
+
+def test_the_settings_for_seeds_of_an_earlier_release_still_open(tmp_path):
+    (path := tmp_path / "safekv.yaml").write_text("detector: {seeds: {tokens_per_minute: 5}}")
+    assert load_settings(path).detector == load_settings(None).detector

@@ -3,14 +3,17 @@
 import asyncio
 import json
 import os
+import sqlite3
 import stat
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import closing, suppress
+from pathlib import Path
 
 import openai
 import pytest
 
+from detector.store import SqliteStore
 from safekv.admin_client import AdminClient
 from safekv.errors import UserError
 from safekv.story import SYSTEM_PROMPT, settled
@@ -199,3 +202,16 @@ async def is_back(up):
             await settled(up.admin)
             return True
     return False
+
+
+async def test_the_kill_switch_works_on_a_disk_that_takes_no_write_and_is_saved_later(up):
+    state = Path(up.environment["XDG_STATE_HOME"], "safekv", "state.sqlite")
+    with closing(sqlite3.connect(state)) as database:
+        database.execute("BEGIN EXCLUSIVE")
+        switched, status = up.run("mode", "off"), up.json("status")
+    assert (switched.returncode, status["mode"]) == (0, "off")
+    assert "not saved yet" in switched.stderr
+    status = await up.admin.until(lambda status: not status["state_error"], PATIENCE_SECONDS)
+    assert status["mode"] == "off"
+    assert SqliteStore(state.parent).load("switches")["mode"] == b'["off","live"]'
+    await up.admin.post("mode", mode="live")
