@@ -208,25 +208,28 @@ class Core:
                 yield engine.order(wire.Renew, hello_sent_at=0, lease_seconds=0, mode=mode)
             return
         version = self.declarations.version_for(engine.hello)
-        if not (engine.rendered and engine.rendered.version == version):
-            yield engine.order(wire.Render, version=version, templates=self.declarations.templates)
-        if lacks_vocabulary := self.engines.lacks_vocabulary(engine):
-            yield engine.order(wire.AskPieces)
-        elif engine.rendered:
+        lacks_vocabulary = self.engines.lacks_vocabulary(engine)
+        # The answers are large, so a question is repeated only with the next hello.
+        if engine.asked != (asked := (version, engine.hello.sent_at)):
+            engine.asked, templates = asked, self.declarations.templates
+            if not (engine.rendered and engine.rendered.version == version):
+                yield engine.order(wire.Render, version=version, templates=templates)
+            if lacks_vocabulary:
+                yield engine.order(wire.AskPieces)
+        if engine.rendered and not lacks_vocabulary:
             revision = f"{self._checked_rules[:64]} {self.demotions.last_id}"
             yield from engine.share(self.listed_for(engine), revision)
-        if mode is Mode.OFF or not lacks_vocabulary:
-            # A renewal vouches for the whole listing, so it comes after it, and after a recheck.
-            is_checked = self.prompts.checked_rules is not None
-            yield engine.order(
-                wire.Renew,
-                hello_sent_at=engine.hello.sent_at,
-                lease_seconds=self.settings.lease_seconds if is_checked else 0,
-                mode=mode,
-                suspended=self.suspended,
-                detector=self._name,
-                store=self.switches.store_id,
-            )
+        # A renewal vouches for the whole listing, so it comes after it, and after a recheck.
+        is_checked = self.prompts.checked_rules is not None
+        yield engine.order(
+            wire.Renew,
+            hello_sent_at=engine.hello.sent_at,
+            lease_seconds=self.settings.lease_seconds if is_checked else 0,
+            mode=mode,
+            suspended=self.suspended,
+            detector=self._name,
+            store=self.switches.store_id,
+        )
 
     def _note(self, kind: str, **fields: object) -> None:
         self._num_orders += 1
@@ -246,7 +249,7 @@ class Core:
         self._note("demotion", demotion=demotion.id, of=kind, subject=subject, reason=reason)
         self.prompts.stored.drop()
         self.prompts.apply_demotions(reason)
-        self.targets.void_votes(targets, blocks, reason)
+        self.targets.void_votes(targets if kind in ("prefix", "content") else [], blocks, reason)
         return demotion
 
     def _greet(self, peer: bytes, hello: wire.Hello) -> None:

@@ -31,6 +31,8 @@ class Engine:
     sequence: int = 0
     num_reuse_reports: int = 0
     """Since its last hello."""
+    asked: tuple[str, float] | None = None
+    """The version of the declarations, and the time of the hello, when it was last asked."""
     rendered: wire.Rendered | None = None
     declared: list[Declared] = field(default_factory=list)
     listed: dict[bytes, Listed] = field(default_factory=dict)

@@ -53,8 +53,8 @@ class Targets:
     def void_votes(self, targets: list[Target], blocks: bytes, reason: str) -> None:
         """Cut the votes of the prompts that a new demotion covers.
 
-        A vote may end before the demoted text does, and then cannot show whether its prompt went
-        on like it. It is cut too, unless that prompt is still held and is not covered.
+        A vote may end within one of `targets`, and then cannot show whether its prompt went on
+        like that. It is cut too, unless that prompt is still held and is not covered.
         """
         tree, held = self._tree, self._prompts.held
         spared = {(r.account, head(r.ids, r.num_voted)) for r in held if r.demoted_from is None}

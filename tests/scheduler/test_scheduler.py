@@ -310,7 +310,8 @@ def test_a_vocabulary_that_is_not_the_engines_own_is_refused():
     hello = engine.hook.hello()
     world.to_detector(hello)
     world.to_detector(wire.Pieces(hello.boot, [b"harmless"] * 256))
-    assert [type(order) for order in world.take_orders()] == [wire.Render, wire.AskPieces]
+    assert wire.AskPieces in map(type, world.take_orders())
+    assert not world.core.engines.vocabularies
     assert world.stats.events["unexpected_reports"] == 1
 
 
