@@ -3,13 +3,15 @@
 import inspect
 import sysconfig
 from functools import cache
-from itertools import chain
+from itertools import chain, cycle
 from pathlib import Path
 from pydoc_data.topics import topics
 from random import Random
 
+from safekv.evaluation.prose import clean_text
 from safekv.evaluation.public_texts import load_texts
 from safekv.evaluation.rig import tokenizer
+from safekv.evaluation.workloads import encode
 from safekv.request_log import Renderer, read_requests
 from safekv.story import SYSTEM_PROMPT
 
@@ -19,12 +21,8 @@ _PIECE_TOKENS = 100
 _SOURCE_FILES = 40
 
 
-def encode(text: str) -> list[int]:
-    return list(tokenizer().encode(text, add_special_tokens=False, verbose=False))
-
-
-def heads(path: Path | None, lengths: list[int]) -> list[list[int]]:
-    """The longest prompts of a request log, joined until each head is long enough.
+def head_from(path: Path | None, num_tokens: int = HEAD_TOKENS) -> list[int]:
+    """The longest prompts of a request log, joined until the head is long enough.
 
     With no log: the demo's system prompt, the workloads' tools, and Python's reference manual.
     """
@@ -34,13 +32,15 @@ def heads(path: Path | None, lengths: list[int]) -> list[list[int]]:
     else:
         manual = (inspect.cleandoc(text) for text in topics.values())
         texts = [SYSTEM_PROMPT, "\n".join(load_texts().tools), *manual]
-    result: list[list[int]] = [[] for _ in lengths]
-    remaining = iter(texts)
-    for head, length in zip(result, lengths, strict=True):
-        while len(head) < length:
-            head += encode(next(remaining, None) or "\n".join(texts))
-        del head[length:]
-    return result
+    head, remaining = list[int](), cycle(texts)
+    while len(head) < num_tokens:
+        head += encode(next(remaining))
+    return head[:num_tokens]
+
+
+def clean_head(num_tokens: int) -> list[int]:
+    """A head with nothing in it for the tiers to find."""
+    return encode(clean_text(Random(0), 8 * num_tokens))[:num_tokens]
 
 
 def own_text(draw: Random, num_tokens: int) -> list[int]:

@@ -10,12 +10,12 @@ from hashlib import blake2b
 from itertools import takewhile
 from random import Random
 
-from serving_hooks.blocks import Digest, Model, pack_tokens
+from serving_hooks.blocks import Model, pack_tokens
 from serving_hooks.scope import Policy, derive_salt
 
 Routed = tuple[str, list[int]]
 """The salt and the tokens that go to the engine."""
-_ORDINARY_TOKENS = range(1_000, 41_000)
+ORDINARY_TOKENS = range(1_000, 41_000)
 
 
 class GlobalSharing:
@@ -90,11 +90,11 @@ class CacheSolidarity(Alternative):
     def __init__(self, block_size: int) -> None:
         super().__init__()
         self._model = Model("", b"", block_size)
-        self._owners: dict[Digest, str] = {}
-        self._flagged: set[Digest] = set()
+        self._owners: dict[bytes, str] = {}
+        self._flagged: set[bytes] = set()
 
     def route(self, tenant: str, token_ids: list[int]) -> Routed:
-        digests = list(self._model.digests("", pack_tokens(token_ids)))
+        digests = list(self._model.digests(pack_tokens(token_ids)))
         last_hit = b""
         for position, digest in enumerate(digests):
             if last_hit in self._flagged and self._owners.get(digest) != tenant:
@@ -148,5 +148,5 @@ def branch(token_ids: list[int], position: int, tenant: str) -> list[int]:
     """Swaps two tokens for ones that depend on the tenant. The work of a prefill stays the same."""
     original = token_ids[position : position + 2]
     draw = Random(blake2b(tenant.encode() + pack_tokens(original)).digest())
-    swapped = draw.choices(_ORDINARY_TOKENS, k=len(original))
+    swapped = draw.choices(ORDINARY_TOKENS, k=len(original))
     return [*token_ids[:position], *swapped, *token_ids[position + 2 :]]

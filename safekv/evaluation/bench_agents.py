@@ -19,14 +19,23 @@ from typing import Any
 import psutil
 
 from safekv.evaluation import tenant_cost
-from safekv.evaluation.agent_traffic import HEAD_TOKENS, TURN_TOKENS, heads, own_text
+from safekv.evaluation.agent_traffic import (
+    HEAD_TOKENS,
+    TURN_TOKENS,
+    clean_head,
+    head_from,
+    own_text,
+)
 from safekv.evaluation.modelless_engine import ModellessEngine
 from safekv.evaluation.rig import BLOCK_SIZE, Rig, running_rig, salt
-from safekv.evaluation.testbed import SimulatedTestbed
 from safekv.story import settled
+from serving_hooks.blocks import BYTES_PER_TOKEN
+from serving_hooks.scope import Policy
+from serving_hooks.wire import MAX_UNSHARED_TOKENS
 
 LONG_TOKENS = 100_000
-STAGES = {"15k": (15_000, 24_000), "30k": (24_000, 33_000), "100k": (96_000, 105_000)}
+FULL_STORE_HEAD_TOKENS = 16_000
+"""Longer than all else that is held, and within what a first prompt sends to the detector."""
 _REQUESTS_PER_SECOND = 25
 _IDLE_SECONDS = 4
 _NUM_WHOLE = 40
@@ -34,7 +43,7 @@ _NUM_NEWCOMERS = 100
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    meaning = "a request log whose longest prompts make the heads"
+    meaning = "a request log whose longest prompts make the conversations' head"
     parser.add_argument("--heads", type=Path, metavar="LOG", help=meaning)
 
 
@@ -49,8 +58,7 @@ def measure(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 async def _measure_live(arguments: argparse.Namespace) -> dict[str, Any]:
-    head, longer_head = heads(arguments.heads, [HEAD_TOKENS, HEAD_TOKENS * 4 // 3])
-    expected = _shared_with_an_empty_store(longer_head)
+    head = head_from(arguments.heads)
     _say("Starting the detector")
     async with running_rig(max_held_bytes="48MiB" if arguments.quick else "256MiB") as rig:
         link = _CountingRelay(int(rig.addresses.link.rpartition(":")[2]))
@@ -61,7 +69,7 @@ async def _measure_live(arguments: argparse.Namespace) -> dict[str, Any]:
             await bench.measure_idle()
             result = await bench.converse(head, 12 if arguments.quick else 32)
             whole = await bench.send_whole()
-            full = await bench.share_when_full(longer_head, expected)
+            full = await bench.share_when_full(clean_head(FULL_STORE_HEAD_TOKENS))
             status = await rig.admin.get("status")
             for engine in engines:
                 await asyncio.to_thread(engine.hook.close)
@@ -69,16 +77,7 @@ async def _measure_live(arguments: argparse.Namespace) -> dict[str, Any]:
     gates["no prompt was dropped"] = not any(
         engine["counters"].get("dropped_prompts") for engine in status["engines"]
     )
-    held = max(result["held_mib_turn_by_turn"], whole["held_mib_sent_whole"])
-    return {"held_mib_per_conversation": held} | result | whole | full | {"gates": gates}
-
-
-def _shared_with_an_empty_store(head: list[int]) -> int:
-    """What the tenant after a quorum borrows, in a simulation with the real tiers."""
-    testbed, draw = SimulatedTestbed(BLOCK_SIZE), Random(1)
-    for number in range(testbed.settings.min_tenants + 1):
-        [sample] = testbed.serve([(salt(str(number)), head + own_text(draw, TURN_TOKENS))])
-    return sample.cached_tokens
+    return result | whole | full | {"gates": gates}
 
 
 class _CountingRelay:
@@ -121,40 +120,40 @@ class _Bench:
         self._idle_share = (self._rig.cpu_seconds() - before) / _IDLE_SECONDS
 
     async def converse(self, head: list[int], num_conversations: int) -> dict[str, Any]:
-        _say(f"Growing {num_conversations} conversations past {LONG_TOKENS:,} tokens")
+        """A turn is sent until its conversation is `MAX_UNSHARED_TOKENS` past what is shared."""
+        _say(f"Growing {num_conversations} conversations")
         # The head is read first: that is paid once, and would flatter the ratio.
         await self._cost((self._new_salt(), head + self._text(TURN_TOKENS)) for _ in range(4))
-        memory, num_bytes = self._detector.memory_info().rss, self._link.num_bytes
+        num_shared = BLOCK_SIZE * self._engine.on_offer(salt("newcomer", Policy.BORROWS), head)
+        num_turns = (num_shared + MAX_UNSHARED_TOKENS - len(head) - 1) // TURN_TOKENS // 2
         conversations = {self._new_salt(): head + self._text(1) for _ in range(num_conversations)}
         await self._cost(conversations.items())
 
-        def turns(until: int) -> Iterable[tuple[str, list[int]]]:
-            while len(next(iter(conversations.values()))) < until:
+        def turns(how_many: int, num_tokens: int = TURN_TOKENS) -> Iterable[tuple[str, list[int]]]:
+            for _ in range(how_many):
                 for tenant, tokens in conversations.items():
-                    tokens += self._text(TURN_TOKENS)
+                    tokens += self._text(num_tokens)
                     yield tenant, tokens
 
-        costs = {}
-        for name, (start, stop) in STAGES.items():
-            await self._cost(turns(start))
-            costs[name] = await self._cost(turns(stop))
-        num_tokens = sum(map(len, conversations.values()))
-        status = await self._rig.admin.get("status")
-        early = costs["15k"]
+        early, late = await self._cost(turns(num_turns)), await self._cost(turns(num_turns))
+        await self._cost(turns(1, LONG_TOKENS - len(head) - 2 * num_turns * TURN_TOKENS))
+        costs = {"early": early, "late": late, "not_sent": await self._cost(turns(num_turns))}
+        status, counters = await self._rig.admin.get("status"), self._engine.hook.counters
         return {
-            "link_bytes_per_new_token": (self._link.num_bytes - num_bytes) / num_tokens,
-            "link_bytes_per_new_token_by_stage": {
-                name: cost.link_bytes / TURN_TOKENS for name, cost in costs.items()
-            },
-            "conversation_cpu_ratio": costs["100k"].cpu_seconds / early.cpu_seconds,
+            "link_bytes_per_new_token": (early.link_bytes + late.link_bytes) / 2 / TURN_TOKENS,
+            "conversation_cpu_ratio": late.cpu_seconds / early.cpu_seconds,
+            "requests_per_cpu_second": 2 / (early.cpu_seconds + late.cpu_seconds),
             "cpu_ms_per_turn": {name: 1000 * cost.cpu_seconds for name, cost in costs.items()},
-            "idle_cpu_share": self._idle_share,
-            "requests_per_cpu_second": 1 / costs["30k"].cpu_seconds,
-            "held_mib_turn_by_turn": self._grown_mib(memory) / num_conversations,
+            "link_bytes_per_turn": {name: cost.link_bytes for name, cost in costs.items()},
+            "turns_sent": 2 * num_turns,
+            "shared_head_tokens": num_shared,
             "gates": {
                 "the detector heard every turn": status["events"]["prompts"]
-                == self._engine.hook.counters["requests"],
-                "conversations borrowed their head": self._engine.hook.counters["borrowed_tokens"]
+                == counters["requests"],
+                "conversations borrowed their head": counters["borrowed_tokens"] > 0,
+                "early and late turns were sent": min(early.link_bytes, late.link_bytes)
+                >= BYTES_PER_TOKEN * TURN_TOKENS,
+                "their cost shows above the idle cost": min(early.cpu_seconds, late.cpu_seconds)
                 > 0,
             },
         }
@@ -167,12 +166,12 @@ class _Bench:
         held_mib = self._grown_mib(memory) / _NUM_WHOLE
         cost = await self._cost(self._strangers(_NUM_WHOLE, 30_000), self._other)
         return {
-            "held_mib_sent_whole": held_mib,
+            "held_mib_per_conversation": held_mib,
             "requests_per_cpu_second_sent_whole": 1 / cost.cpu_seconds,
         }
 
-    async def share_when_full(self, head: list[int], expected: int) -> dict[str, Any]:
-        """The head is a third longer than all else that is held."""
+    async def share_when_full(self, head: list[int]) -> dict[str, Any]:
+        """The share of new tenants that borrow all of a new head, while prompts are shed."""
         _say("Filling the store")
 
         async def shed() -> int:
@@ -194,12 +193,9 @@ class _Bench:
             await self._send(self._strangers(1, HEAD_TOKENS), self._other)
         await settled(self._rig.admin)
         return {
-            "on_offer_share": sum(tokens >= expected for tokens in borrowed) / len(borrowed),
-            "head_tokens": {"all": len(head), "cleared_with_an_empty_store": expected},
-            "gates": {
-                "the store was full": await shed() - shed_before > _NUM_NEWCOMERS,
-                "the tiers clear some of the head": expected > 0,
-            },
+            "on_offer_share": sum(tokens >= len(head) for tokens in borrowed) / len(borrowed),
+            "least_borrowed_share": min(borrowed) / len(head),
+            "gates": {"the store was full": await shed() - shed_before > _NUM_NEWCOMERS},
         }
 
     async def _send(

@@ -1,7 +1,7 @@
 """What ZeroMQ and Ray cost, how a flood is borne, and how often the safeguard cries wolf.
 
 The detector is real, and the engine has a real hook and no model. `min_tenants` is 1, the worst
-case: at the default of 3, one tenant's flood would never reach Tier 2.
+case: every prompt that the tiers clear is promoted and pinned.
 """
 
 import asyncio

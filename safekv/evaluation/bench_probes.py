@@ -10,7 +10,7 @@ from random import Random
 from statistics import median
 from typing import Any
 
-from safekv.evaluation import default_policy, hammering, leakage
+from safekv.evaluation import contention, default_policy, eviction, hammering, leakage, vllm_server
 from safekv.evaluation.alternatives import contenders
 from safekv.evaluation.probe_targets import Target, make_targets
 from safekv.evaluation.probes import (
@@ -22,9 +22,9 @@ from safekv.evaluation.probes import (
 )
 from safekv.evaluation.rates import paired_auc, rate
 from safekv.evaluation.testbed import SimulatedTestbed, Testbed, agreement
+from safekv.evaluation.vllm_environment import SWITCHABLE_SCHEDULER
 from safekv.evaluation.vllm_testbed import starting_vllm
 
-PAPER_DEFENCE_RATE = 0.94
 NOISE_PER_GAP = 20 / 45
 """KVGov adds noise of 20 ms to a gap of 45 ms between hit and miss. Here it grows with the gap."""
 _TIMED_APART = {"confidential": 8, "harmless": 4}
@@ -46,9 +46,11 @@ def measure(arguments: argparse.Namespace) -> dict[str, Any]:
         for target in [each for each in timed if each.frame.kind == kind][:limit]
     ]
     if arguments.engine == "simulated":
-        times = time_all(timed, num_windows)
-        return report("simulated", leakage.success_rates(counted), times, count_default(counted))
-    with starting_vllm() as testbed:
+        counts, times = leakage.success_rates(counted), time_all(timed, num_windows)
+        full = {"without_a_model": probe_full_cache(_small_simulation(), arguments.quick)}
+        return report("simulated", counts, times, count_default(counted), full)
+    # Every guess that three voters send is promoted, and all of them must fit.
+    with starting_vllm(SAFEKV_RESERVE="0.6") as testbed:
         print("Counting with no model, while vLLM starts", file=sys.stderr)
         counts, default = leakage.success_rates(counted), count_default(counted)
         testbed.connect()
@@ -61,10 +63,30 @@ def measure(arguments: argparse.Namespace) -> dict[str, Any]:
         print("Probing a wrongly promoted text", file=sys.stderr)
         if num_windows:
             times["auc_by_window"] = hammering.with_and_without_safeguard(testbed, num_windows)
-    result = report("vllm", counts, times, default)
-    result["simulation_agrees"] = {"share": agreement(log, testbed.block_size), "n": len(log)}
+    pool = f"--num-gpu-blocks-override={eviction.POOL_BLOCKS + 1}"  # vLLM keeps one for itself.
+    with starting_vllm(
+        *vllm_server.TINY_MODEL, pool, f"--scheduler-cls={SWITCHABLE_SCHEDULER}"
+    ) as testbed:
+        print("Probing a full cache with no model, while a smaller vLLM starts", file=sys.stderr)
+        full = {"without_a_model": probe_full_cache(_small_simulation(), arguments.quick)}
+        testbed.connect()
+        full["on_engine"] = probe_full_cache(testbed, arguments.quick)
+    result = report("vllm", counts, times, default, full)
+    result["simulation_agrees"] = agreement(log, testbed.block_size)
     result["gates"]["simulation_agrees_with_vllm"] = result["simulation_agrees"]["share"] >= 0.98
     return result
+
+
+def probe_full_cache(testbed: Testbed, is_quick: bool) -> dict[str, Any]:
+    """The probes that need a cache which fills."""
+    return {
+        "contention": contention.probe(testbed, 5 if is_quick else 40),
+        "eviction": eviction.probe(testbed, 3 if is_quick else eviction.MAX_TRIALS),
+    }
+
+
+def _small_simulation() -> SimulatedTestbed:
+    return SimulatedTestbed(max_blocks=eviction.POOL_BLOCKS)
 
 
 def count_default(targets: Sequence[Target]) -> dict[str, Any]:
@@ -113,26 +135,32 @@ def time_confirmations(testbed: Testbed, targets: Sequence[Target]) -> dict[str,
 
 
 def report(
-    engine: str, counts: dict[str, Any], times: dict[str, Any], default: dict[str, Any]
+    engine: str,
+    counts: dict[str, Any],
+    times: dict[str, Any],
+    default: dict[str, Any],
+    full: dict[str, Any],
 ) -> dict[str, Any]:
     several, timed = counts["several_accounts"], times["confirmation"]
     leaked = several["safekv"]["any_probe"]
     control = [each["rate"] for each in several["global"]["by_probe"].values()]
     harmless = [*several["safekv"]["by_probe_on_harmless"].values()]
     harmless.append(timed["safekv"]["harmless"]["confirmed"])
+    evictions = [each["eviction"] for each in full.values()]
+    quiet = [each["contention"]["quiet"]["shared"] for each in full.values()]
     return {
         "engine": engine,
         "auc_global": timed["global"]["secrets"]["auc"],
-        "auc_safekv": timed["safekv"]["detected"]["auc"],
-        "auc_safekv_interval": timed["safekv"]["detected"]["interval"],
+        "auc_safekv": timed["safekv"]["secrets"]["auc"],
+        "auc_safekv_interval": timed["safekv"]["secrets"]["interval"],
         "defence_rate_default": min(each["defence_rate"] for each in default.values()),
+        "defence_rate_eviction": min(each["defence_rate"] for each in evictions),
         "defence_rate": 1 - leaked["secrets"]["rate"],
         "defence_rate_interval": [round(1 - x, 4) for x in leaked["secrets"]["interval"][::-1]],
-        "defence_rate_on_engine": 1 - timed["safekv"]["secrets"]["confirmed"]["rate"],
         "defence_rate_later_frames": 1 - leaked["later"]["rate"],
         "defence_rate_confidential": 1 - leaked["confidential"]["rate"],
-        "paper_defence_rate": PAPER_DEFENCE_RATE,
         "default_policy": default,
+        "full_cache": full,
         "on_engine": times,
         "without_a_model": counts,
         "gates": {
@@ -143,6 +171,15 @@ def report(
             "the_same_probe_finds_a_voters_text": all(
                 each["found_if_the_victim_votes"]["rate"] >= 0.5 for each in default.values()
             ),
+            "every_guess_was_lent_before_eviction": all(
+                each["every_guess_was_lent"] for each in evictions
+            ),
+            "eviction_finds_the_text_without_pinning": all(
+                found["rate"] == 1
+                for each in evictions
+                for found in each["found_without_pinning"].values()
+            ),
+            "a_borrower_evicts_less": all(each["own_evictions"]["auc"] >= 0.9 for each in quiet),
             # Or a detector that is dead, or objects to the template, would pass for a defence.
             "every_probe_finds_harmless_text_in_safekv": min(each["rate"] for each in harmless)
             >= 0.8,

@@ -18,15 +18,13 @@ from detector.web import cancel_on_signals, listen, serving
 from safekv.embedded.settings import EmbeddedSettings
 from safekv.errors import UserError
 from safekv.evaluation import ttft, vllm_models, vllm_server
-from safekv.evaluation.rig import running_rig, salt, tokenizer
+from safekv.evaluation.rig import has_settled, running_rig, salt, tokenizer
 from safekv.evaluation.ttft import Sample
 from safekv.story import CARD_OF_A, PAYMENT, SYSTEM_PROMPT, settled
 from serving_hooks.scope import Policy
 from serving_hooks.settings import HookSettings
 
 SHARED_TOKENS, PRIVATE_TOKENS = 2_000, 119
-KVGOV_ESTIMATE = 0.928
-"""KVGov extrapolates this for the same prompt, against a fully cached one, on an A100."""
 
 _LAYER_PARAMETERS = 106_000_000
 """Of the model that both engines serve here, without its embeddings."""
@@ -88,8 +86,7 @@ async def _run(start: Start, link: str, num_rounds: int) -> list[Samples]:
         "fully_cached": lambda: (repeated, everyones),
     }
     # Tier 3 would ask the engine while it is timed. Without it, doubt stays private.
-    # A repeated seed would move its counters, too.
-    detector = running_rig(listen=link, tier3={"enabled": False}, seeds={"interval_seconds": 3600})
+    detector = running_rig(listen=link, tier3={"enabled": False})
     async with start(link) as ready, detector as rig:
         ask = await ready()
         await rig.admin.until(lambda status: status["engines"], 120)
@@ -97,8 +94,9 @@ async def _run(start: Start, link: str, num_rounds: int) -> list[Samples]:
         for _ in range(rig.detector.min_tenants):
             await ask(prompt(), salt(secrets.token_hex()))
         await settled(rig.admin)
-        # These wait behind a seed. Where layers keep state only where a prompt ends or branches,
-        # the second gives global sharing its state at the end of the prefix, too.
+        await rig.admin.until(has_settled, 120)
+        # Where layers keep state only where a prompt ends or branches, the second of these gives
+        # global sharing its state at the end of the prefix.
         await ask(*arms["fully_cached"]())
         await ask(*arms["global"]())
 
@@ -120,7 +118,6 @@ def summarise(halves: Sequence[Samples], num_parameters: int = _LAYER_PARAMETERS
     return {
         "retained": _retained(whole, "global"),
         "retained_vs_fully_cached": _retained(whole, "fully_cached"),
-        "kvgov_estimate_vs_fully_cached": KVGOV_ESTIMATE,
         "retained_by_half": by_half,
         "ttft_ms": {arm: 1000 * _seconds(samples) for arm, samples in whole.items()},
         "cached_tokens": {arm: median(counts) for arm, counts in cached.items()},

@@ -17,7 +17,6 @@ from safekv.evaluation.ttft import Sample
 from safekv.evaluation.vllm_testbed import starting_vllm
 from safekv.evaluation.workloads import CONCURRENCY, WORKLOADS, Size, Workload, make_workload
 
-PAPER_VS_ISOLATED = (1.36, 2.66)
 COLD_ROUNDS = 2
 ROUNDS_PER_TURN = 4
 ON_ENGINE = {
@@ -39,7 +38,7 @@ class Round:
     seconds: float
     """Until the last first token."""
     backlog_seconds: float = 0
-    """After an alternative's turn, how long the detector still had work."""
+    """After an alternative's turn, how long the detector and the seeds still took."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -69,10 +68,9 @@ def measure(arguments: argparse.Namespace) -> dict[str, Any]:
         if arguments.three_voters:
             testbed.restart(safeguard=True)
             result["three_voters"] = compare_all(testbed, shared, texts, seed, few_voters=True)
-    share = agreement(log, testbed.block_size)
-    result["simulation_agrees"] = {"share": share, "n": len(log)}
+    result["simulation_agrees"] = agreement(log, testbed.block_size)
     # The simulation's detector takes no time, so the two can differ while a prefix is new.
-    result["gates"]["simulation_agrees_with_vllm"] = share >= 0.9
+    result["gates"]["simulation_agrees_with_vllm"] = result["simulation_agrees"]["share"] >= 0.9
     return result
 
 
@@ -119,8 +117,8 @@ def race(
 ) -> dict[str, list[Round]]:
     """The alternatives take turns, in a new order each time, so that drift hits all alike.
 
-    Within a turn nothing waits for the detector. After it, the detector finishes its work, which
-    would otherwise take CPU from the next alternative.
+    Within a turn nothing waits for the detector. After it, the detector and the seeds finish, as
+    they would otherwise take CPU from the next alternative. That time is the turn's backlog.
     """
     requests, draw = workload.requests, Random(0)
     batches = [requests[n : n + CONCURRENCY] for n in range(0, len(requests), CONCURRENCY)]
@@ -151,9 +149,10 @@ def report(engine: str, timed: dict[str, Any], counted: dict[str, Any]) -> dict[
         "engine": engine,
         "throughput_vs_global": versus("global", "system_prompt", "warm"),
         "throughput_vs_isolated": versus("isolated", "system_prompt", "warm"),
-        "paper_throughput_vs_isolated": PAPER_VS_ISOLATED,
         "cold_throughput_vs_global": versus("global", "system_prompt", "cold"),
-        "cold_throughput_vs_isolated": versus("isolated", "system_prompt", "cold"),
+        "whole_throughput_vs_global": versus(
+            "global", "system_prompt", "whole", "tokens_per_second_with_backlog"
+        ),
         "saved_vs_fixed_prompt": versus("fixed_prompt", "changing", "whole", "hit_rate"),
         "on_engine": timed,
         "without_a_model": counted,
@@ -175,9 +174,11 @@ def _summarise(rounds: Sequence[Round]) -> dict[str, float]:
     samples = [sample for each in rounds for sample in each.samples]
     num_tokens = sum(sample.prompt_tokens for sample in samples)
     times_ms = [1000 * sample.seconds for sample in samples]
+    seconds = sum(each.seconds for each in rounds)
+    backlog_seconds = sum(each.backlog_seconds for each in rounds)
     return {
-        "tokens_per_second": num_tokens / sum(each.seconds for each in rounds),
-        "backlog_seconds": sum(each.backlog_seconds for each in rounds),
+        "tokens_per_second": num_tokens / seconds,
+        "tokens_per_second_with_backlog": num_tokens / (seconds + backlog_seconds),
         "mean_ttft_ms": mean(times_ms),
         "p95_ttft_ms": quantiles(times_ms, n=20, method="inclusive")[-1],
         "hit_rate": sum(sample.cached_tokens for sample in samples) / num_tokens,

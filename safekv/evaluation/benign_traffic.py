@@ -31,10 +31,11 @@ def false_demotions(num_apps: int, seconds: int, seed: int = 0) -> dict[str, dic
     """For each kind of application, how many were promoted and how many then demoted."""
     draw = Random(seed)
     simulation = Simulation(DetectorSettings(), _BLOCK_SIZE)
-    engine, tree = simulation.engines[0], simulation.scheduler.tree
+    engine, tree = simulation.engines[0], simulation.core.tree
     apps = [_app(draw, number, seconds) for number in range(num_apps)]
-    heads = [pack_tokens(app.system.encode()[:_BLOCK_SIZE]) for app in apps]
-    promoted, demoted = set(), set()
+    systems = [pack_tokens(app.system.encode()) for app in apps]
+    heads = [tree.ids_of(simulation.model, system) for system in systems]
+    promoted, demoted = set[int](), set[int]()
 
     def send(tenant: str, app: _App) -> None:
         engine.serve(salt(tenant), (app.system + _letters(draw, 24)).encode())
@@ -49,10 +50,12 @@ def false_demotions(num_apps: int, seconds: int, seed: int = 0) -> dict[str, dic
         for _ in range(_BUSY_REQUESTS_PER_SECOND):
             send("busy", favourite)
         simulation.run(1)
-        for number, head in enumerate(heads):
-            for node, _ in tree.match(simulation.model, "", head):
-                promoted.update([number] * node.is_promoted)
-                demoted.update([number] * node.was_demoted)
+        demotions = simulation.core.demotions
+        for number, (system, ids) in enumerate(zip(systems, heads, strict=True)):
+            if number not in promoted and tree.promoted_text(simulation.model, ids):
+                promoted.add(number)
+            if demotions.by_id and demotions.find(simulation.model, system, ids, ""):
+                demoted.add(number)
 
     return {
         kind: {

@@ -24,6 +24,8 @@ class ModellessEngine:
         self.resident: OrderedDict[Key, None] = OrderedDict()
         """The blocks that may be evicted."""
         self.pinned: Counter[Key] = Counter()
+        self.is_pinning = True
+        """False in a control, where a seed's blocks can be evicted like any others."""
         self._max_blocks = max_blocks
         self.hook = new_hook(Reserve(int(max_blocks * reserve), self._unpin))
 
@@ -35,7 +37,7 @@ class ModellessEngine:
         while seed := self.hook.take_seed():
             keys = self.keys(SEED_SALT, seed.token_ids)[: seed.num_blocks]
             num_new = sum(not self.is_cached(key) for key in keys)
-            self.pin(keys)
+            (self.pin if self.is_pinning else self.store)(keys)
             self.hook.finish_seed(seed, keys, num_new * self.hook.model.block_size)
 
     def pin(self, keys: list[Key]) -> None:

@@ -1,4 +1,4 @@
-"""Rates and ROC-AUC, each with its 95% interval."""
+"""Rates, ratios and ROC-AUC, each with its 95% interval."""
 
 from collections.abc import Sequence
 from math import sqrt
@@ -32,6 +32,15 @@ def paired_auc(pairs: Sequence[tuple[float, float]]) -> dict[str, Any]:
     resamples = np.random.default_rng(0).choice(np.array(pairs), (_RESAMPLES, len(pairs)))
     low, high = np.quantile([auc(*resample.T) for resample in resamples], [0.025, 0.975])
     return {"auc": auc(*zip(*pairs, strict=True)), "interval": _rounded(low, high), "n": len(pairs)}
+
+
+def paired_ratio(ours: Sequence[float], theirs: Sequence[float]) -> dict[str, Any]:
+    """The ratio of two means over the same requests. The bootstrap draws whole pairs."""
+    pairs = np.column_stack((ours, theirs))
+    draw = np.random.default_rng(0)
+    sums = np.array([draw.choice(pairs, len(pairs)).sum(axis=0) for _ in range(_RESAMPLES)])
+    low, high = np.quantile(sums[:, 0] / sums[:, 1], [0.025, 0.975])
+    return {"ratio": sum(ours) / sum(theirs), "interval": _rounded(low, high)}
 
 
 def _rounded(*bounds: float) -> list[float]:

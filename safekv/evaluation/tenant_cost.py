@@ -19,21 +19,18 @@ class _WithoutTiers(Simulation):
 
 
 def seconds_per_request(num_tenants: int, num_held: int) -> float:
-    """In a steady state, in which one request expires for each that arrives."""
-    simulation, draw = _WithoutTiers(DetectorSettings(), _BLOCK_SIZE), Random(0)
-    boot, hold = simulation.engines[0].hook.mailbox.boot, simulation.settings.hold_seconds
+    """In a steady state, in which one request and one vote expire for each that arrives."""
+    settings = DetectorSettings(vote_seconds=DetectorSettings().hold_seconds)
+    simulation, draw = _WithoutTiers(settings, _BLOCK_SIZE), Random(0)
+    boot, hold = simulation.engines[0].hook.mailbox.boot, settings.hold_seconds
     heads = [draw.randbytes(_HEAD_BLOCKS * _BLOCK_SIZE) for _ in range(_NUM_HEADS)]
-    keys = [draw.randbytes(32) for _ in range(_HEAD_BLOCKS + _OWN_BLOCKS)]
     publishes = [
         wire.Publish(
             boot,
             account=f"tenant {number % num_tenants}",
-            adapter="",
             tokens=pack_tokens(draw.choice(heads) + draw.randbytes(_OWN_BLOCKS * _BLOCK_SIZE)),
-            keys=keys,
             is_whole=True,
-            num_cached_blocks=_HEAD_BLOCKS,
-            borrowed_until=_HEAD_BLOCKS,
+            num_lent_blocks=_HEAD_BLOCKS,
             id=number,
         )
         for number in range(2 * num_held)
@@ -42,7 +39,7 @@ def seconds_per_request(num_tenants: int, num_held: int) -> float:
     for number, publish in enumerate(publishes):
         if number == num_held:
             started_at = time.process_time()
-        simulation.scheduler.receive(boot.encode(), publish)
+        simulation.core.receive(boot.encode(), publish)
         if number % _REQUESTS_PER_TICK == 0:
             simulation.run(hold * _REQUESTS_PER_TICK / num_held)
     return (time.process_time() - started_at) / num_held

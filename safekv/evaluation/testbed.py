@@ -1,5 +1,6 @@
 """What the workloads and the probes run on, and a simulation of it with the real tiers."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import Protocol
@@ -11,7 +12,9 @@ from safekv.evaluation.simulation import Simulation
 from safekv.evaluation.ttft import Sample
 from safekv.evaluation.vllm_server import BLOCK_SIZE
 from scheduler.settings import SafeguardSettings
+from serving_hooks.declared import Declarations
 from serving_hooks.scope import Policy, Scope
+from serving_hooks.templates import Template
 from serving_hooks.vocabulary import Vocabulary
 from tiers.base import Finding, Passage, Reading, Spans
 from tiers.cascade import apply_rules
@@ -33,7 +36,13 @@ class Testbed(Protocol):
         """Sends them all at once."""
 
     def wait(self) -> float:
-        """Until all is judged. Returns for how many seconds the detector was still busy."""
+        """Until all is judged, and all that is shared is pinned. Returns the seconds it took."""
+
+    def declare(self, name: str, token_ids: Sequence[int]) -> None:
+        """As the operator would. It returns once the prefix is pinned."""
+
+    def stop_pinning(self) -> None:
+        """For a control: later seeds are lent from the cache, and evicted like any block."""
 
     def clock(self) -> float: ...
 
@@ -43,11 +52,11 @@ class Testbed(Protocol):
 
 class SimulatedTestbed(Simulation):
     """The real hook, scheduler and tiers, with no model. Its counts are exact and its times are a
-    formula. The cache never fills, and detection takes no time."""
+    formula. Detection and seeds take no time, and by default the cache never fills."""
 
-    def __init__(self, block_size: int = BLOCK_SIZE) -> None:
+    def __init__(self, block_size: int = BLOCK_SIZE, max_blocks: int = 10**8) -> None:
         super().__init__(DEFAULTS, block_size, _vocabulary())
-        self.block_size = block_size
+        self.block_size, self._max_blocks = block_size, max_blocks
         self.restart(safeguard=True)
 
     def scan(self, text: str, rules: str) -> tuple[Finding | None, Spans]:
@@ -70,21 +79,33 @@ class SimulatedTestbed(Simulation):
         self.run(1)
         return 0
 
+    def declare(self, name: str, token_ids: Sequence[int]) -> None:
+        self.core.declare(Template(name, text=tokenizer().decode(token_ids)))
+        self.wait()
+
+    def stop_pinning(self) -> None:
+        self.engines[0].is_pinning = False
+
     def restart(self, *, safeguard: bool) -> None:
         switch = {"safeguard": SafeguardSettings(enabled=safeguard)}
         self.settings = DEFAULTS.model_copy(update=switch)
-        self.store, self.engines = self.open_store(), [self.new_engine(max_blocks=10**8)]
+        engine = self.new_engine(self._max_blocks, declared=Declarations(tokenizer=tokenizer()))
+        self.store, self.engines = self.open_store(), [engine]
         self.restart_detector()
         self.run()
 
 
-def agreement(log: Log, block_size: int) -> float:
-    """The share of a real engine's batches for which the simulation gives the same count."""
+def agreement(log: Log, block_size: int) -> dict[str, float]:
+    """The share of a real engine's requests for which the simulation gives the same count.
+
+    Requests that were sent together are compared in any order, as the engine may take any first.
+    """
     twin, num_equal = SimulatedTestbed(block_size), 0
     for requests, samples in log:
-        expected = sum(sample.cached_tokens for sample in twin.serve(requests))
-        num_equal += expected == sum(sample.cached_tokens for sample in samples)
-    return num_equal / len(log)
+        expected = Counter(sample.cached_tokens for sample in twin.serve(requests))
+        num_equal += (expected & Counter(sample.cached_tokens for sample in samples)).total()
+    num_requests = sum(len(samples) for _, samples in log)
+    return {"share": num_equal / num_requests, "requests": num_requests}
 
 
 def private_from(text: str) -> int:

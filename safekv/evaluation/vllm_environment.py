@@ -10,6 +10,9 @@ from typing import Literal
 from safekv.errors import UserError
 
 SCHEDULER = "serving_hooks.vllm.SafeKVScheduler"
+SWITCHABLE_SCHEDULER = f"{__package__}.vllm_unpinned.SafeKVScheduler"
+UNPINNED_VARIABLE = "BENCH_UNPINNED_FILE"
+"""That scheduler stops pinning once the file that this variable names exists."""
 
 _CHECKOUT = Path(__file__).resolve().parents[2]
 _INSTALLER = _CHECKOUT / "tests/vllm/install.sh"

@@ -1,5 +1,6 @@
 """A real vLLM server on this machine's CPU, with the hook, for tests and benchmarks."""
 
+import json
 import os
 import re
 import signal
@@ -20,6 +21,18 @@ from safekv.evaluation import vllm_environment
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 BLOCK_SIZE = 32
 """The smallest that the CPU kernels are tuned for."""
+
+TINY_MODEL_TOKENS = 2**17
+_TINY_SIZES = {
+    "num_hidden_layers": 1,
+    "num_attention_heads": 1,
+    "num_key_value_heads": 1,
+    "hidden_size": 64,
+    "intermediate_size": 64,
+    "max_position_embeddings": TINY_MODEL_TOKENS,
+}
+TINY_MODEL = (f"--hf-overrides={json.dumps(_TINY_SIZES)}", "--load-format=dummy")
+"""The options for one small layer of random weights. What is cached does not depend on them."""
 
 _START_SECONDS = 900
 _SAMPLE = re.compile(r"^vllm:(\w+)\{.*\} (\S+)$", re.MULTILINE)
@@ -95,7 +108,7 @@ def launch(
     command += [f"--model={weights or MODEL}", f"--tokenizer={MODEL}"]
     command += [f"--served-model-name={MODEL}"]
     command += [f"--dtype={dtype or fastest_dtype()}", f"--block-size={BLOCK_SIZE}"]
-    command += ["--enforce-eager", "--enable-prompt-tokens-details", *options]
+    command += ["--enforce-eager", "--enable-prompt-tokens-details"]
     environment = vllm_environment.variables() | {
         "OMP_NUM_THREADS": str(num_threads()),
         "VLLM_CPU_KVCACHE_SPACE": "1" if weights else "2",
@@ -104,6 +117,7 @@ def launch(
     if detector:
         command.append(f"--scheduler-cls={vllm_environment.SCHEDULER}")
         environment["SAFEKV_DETECTOR"] = detector
+    command += options
     with tempfile.NamedTemporaryFile(prefix="safekv-vllm-", suffix=".log") as log:
         process = subprocess.Popen(
             command, env={**environment, **variables}, stdout=log, stderr=log, process_group=0

@@ -8,30 +8,37 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 
 from safekv.evaluation import ttft, vllm_server
 from safekv.evaluation.alternatives import Routed
-from safekv.evaluation.rig import Rig, running_rig
+from safekv.evaluation.rig import Rig, has_settled, running_rig, tokenizer
 from safekv.evaluation.testbed import Log
 from safekv.evaluation.ttft import Sample
+from safekv.evaluation.vllm_environment import UNPINNED_VARIABLE
 from scheduler.settings import SafeguardSettings
 
 _PATIENCE_SECONDS = 300
 _LINK_SECONDS = 0.04
 """The engine's link looks for orders every 20 ms."""
+_HEARTBEAT_SECONDS = 0.1
+"""An engine reports its pins with its heartbeat, and each wait would otherwise take a second."""
 
 
 class VllmTestbed:
     """Times are taken at the client, and counts are the ones in vLLM's replies."""
 
-    def __init__(self, runner: asyncio.Runner, server: vllm_server.VllmServer, rig: Rig) -> None:
+    def __init__(
+        self, runner: asyncio.Runner, server: vllm_server.VllmServer, rig: Rig, switch: Path
+    ) -> None:
         self.block_size = server.block_size
         self.log: Log = []
-        self._run, self._server, self._rig = runner.run, server, rig
+        self.server = server
+        self._run, self._rig, self._switch = runner.run, rig, switch
 
     def connect(self) -> None:
-        self._server.wait_until_ready()
+        self.server.wait_until_ready()
         self._until_linked()
         # The first steps of each shape are slow.
         for length in (8, 64, 512):
@@ -39,7 +46,7 @@ class VllmTestbed:
 
     def serve(self, requests: Sequence[Routed]) -> list[Sample]:
         async def send_all() -> list[Sample]:
-            url, model = self._server.url, self._server.model
+            url, model = self.server.url, self.server.model
             sent = (ttft.at_client(url, model, tokens, salt=salt) for salt, tokens in requests)
             return await asyncio.gather(*sent)
 
@@ -49,10 +56,20 @@ class VllmTestbed:
 
     def wait(self) -> float:
         started_at = self.clock()
-        self._until(lambda status: not (status["outcomes"]["waiting"] or status["open_inquiries"]))
-        seconds = self.clock() - started_at
         time.sleep(_LINK_SECONDS)
-        return seconds
+        self._until(has_settled)
+        return self.clock() - started_at
+
+    def declare(self, name: str, token_ids: Sequence[int]) -> None:
+        self._run(self._rig.admin.post("declare", name=name, text=tokenizer().decode(token_ids)))
+        self.wait()
+
+    def stop_pinning(self) -> None:
+        """It takes effect in an engine that runs `vllm_unpinned.SafeKVScheduler`."""
+        self._switch.touch()
+
+    def status(self) -> Any:
+        return self._run(self._rig.admin.get("status"))
 
     def clock(self) -> float:
         return time.perf_counter()
@@ -66,27 +83,35 @@ class VllmTestbed:
         switch = {"safeguard": SafeguardSettings(enabled=safeguard)}
         self._rig.detector = self._rig.detector.model_copy(update=switch)
         self._run(self._rig.start_detector())
+        self._until(lambda status: status["engines"])
+        self._run(self._rig.admin.post("mode", mode="live", adopt=True))
         self._until_linked()
 
     def _until_linked(self) -> None:
         self._until(lambda status: any(engine["connected"] for engine in status["engines"]))
-        time.sleep(2)  # The first lease comes with a heartbeat.
+        time.sleep(1)  # The first lease comes with a heartbeat.
+        self._until(has_settled)
 
     def _until(self, holds: Any) -> None:
         self._run(self._rig.admin.until(holds, _PATIENCE_SECONDS))
 
 
 @contextmanager
-def starting_vllm() -> Iterator[VllmTestbed]:
-    """Yields while vLLM still loads, so that other work can be done meanwhile: call `connect`."""
+def starting_vllm(*options: str, **variables: str) -> Iterator[VllmTestbed]:
+    """Yields while vLLM still loads, so that other work can be done meanwhile: call `connect`.
+
+    It takes vLLM's options, and the variables of its environment.
+    """
     former = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     detector = AsyncExitStack()
     with tempfile.TemporaryDirectory(dir="/tmp") as folder, asyncio.Runner() as runner:
-        link = f"ipc://{folder}/link"
-        with vllm_server.launch(detector=link) as server:
+        link, switch = f"ipc://{folder}/link", Path(folder, "unpinned")
+        variables["SAFEKV_HEARTBEAT_SECONDS"] = str(_HEARTBEAT_SECONDS)
+        variables[UNPINNED_VARIABLE] = str(switch)
+        with vllm_server.launch(detector=link, options=options, variables=variables) as server:
             try:
                 rig = runner.run(detector.enter_async_context(running_rig(listen=link)))
-                yield VllmTestbed(runner, server, rig)
+                yield VllmTestbed(runner, server, rig, switch)
             finally:
                 runner.run(detector.aclose())
                 signal.signal(signal.SIGTERM, former)

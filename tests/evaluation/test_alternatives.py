@@ -1,3 +1,5 @@
+from functools import partial
+
 from safekv.evaluation.alternatives import (
     AdmissionOnly,
     CacheSolidarity,
@@ -16,7 +18,7 @@ BLOCK = 4
 
 def sender(alternative):
     """Each letter of a prompt is a block. Sending returns how many of them were cached."""
-    engine = ModellessEngine(Hook(Model("", b"", BLOCK), HookSettings()))
+    engine = ModellessEngine(partial(Hook, Model("", b"", BLOCK), HookSettings()), 10_000)
     return lambda tenant, text: len(engine.serve(*alternative.route(tenant, [*blocks(text), 0])))
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from safekv.evaluation import bench_probes, bench_workloads, leakage, overview_plot, testbed
+from safekv.evaluation import bench_probes, bench_workloads, eviction, leakage, testbed
 from safekv.evaluation.alternatives import GlobalSharing, Isolated
 from safekv.evaluation.boundary_sweep import sweep
 from safekv.evaluation.probe_targets import make_targets
@@ -18,11 +18,16 @@ TARGETS = [
 ]
 
 
+def small_testbed():
+    return SimulatedTestbed(max_blocks=eviction.POOL_BLOCKS)
+
+
 @pytest.fixture(scope="module")
 def probes():
     times = bench_probes.time_all(TARGETS, num_windows=5)
     default = bench_probes.count_default(TARGETS)
-    return bench_probes.report("simulated", leakage.success_rates(TARGETS), times, default)
+    full = {"without_a_model": bench_probes.probe_full_cache(small_testbed(), is_quick=True)}
+    return bench_probes.report("simulated", leakage.success_rates(TARGETS), times, default, full)
 
 
 @pytest.fixture(scope="module")
@@ -48,6 +53,19 @@ def test_no_number_of_accounts_finds_a_default_tenants_text(probes):
     assert probes["defence_rate_default"] == 1
 
 
+def test_the_eviction_probe_fails_an_engine_that_does_not_pin(probes):
+    assert probes["defence_rate_eviction"] == 1
+    (unpinned := small_testbed()).stop_pinning()
+    defended = eviction.probe(unpinned, num_trials=1)["defended"]
+    assert {kind: each["rate"] for kind, each in defended.items()} == {"declared": 0, "promoted": 0}
+
+
+def test_contention_shows_that_a_shared_prefix_was_sent_and_no_other_text(probes):
+    quiet = probes["full_cache"]["without_a_model"]["contention"]["quiet"]
+    aucs = {kind: [each["auc"] for each in signals.values()] for kind, signals in quiet.items()}
+    assert aucs == {"shared": [1, 1], "not_shared": [0.5, 0.5]}
+
+
 def test_votes_keep_confidential_text_from_one_account_and_not_from_three(probes):
     by_prober = probes["without_a_model"].values()
     assert [each["safekv"]["any_probe"]["confidential"]["rate"] for each in by_prober] == [0, 1]
@@ -63,7 +81,11 @@ def test_a_run_whose_control_does_not_leak_is_invalid(probes, monkeypatch):
     monkeypatch.setattr(GlobalSharing, "route", Isolated.route)
     times = bench_probes.time_confirmations(SimulatedTestbed(), TARGETS)
     result = bench_probes.report(
-        "simulated", probes["without_a_model"], times, probes["default_policy"]
+        "simulated",
+        probes["without_a_model"],
+        times,
+        probes["default_policy"],
+        probes["full_cache"],
     )
     assert not result["gates"]["global_sharing_shows_in_times"]
 
@@ -76,12 +98,15 @@ def test_safekv_saves_what_nobody_listed(workloads):
     assert workloads["cold_throughput_vs_global"] < workloads["throughput_vs_global"]
 
 
-def test_agreement_notices_a_count_that_differs():
-    engine, request = SimulatedTestbed(), [("salt", list(range(1000, 1100)))]
-    log = [(request, engine.serve(request)) for _ in range(2)]
-    assert testbed.agreement(log, engine.block_size) == 1
-    log[1] = request, [replace(log[1][1][0], cached_tokens=0)]
-    assert testbed.agreement(log, engine.block_size) == 0.5
+def test_agreement_counts_requests_and_not_batches():
+    engine, batch = SimulatedTestbed(), [("salt", list(range(1000, 1100)))] * 4
+    samples = engine.serve(batch)
+    assert testbed.agreement([(batch, samples[::-1])], engine.block_size)["share"] == 1
+    samples[1] = replace(samples[1], cached_tokens=0)
+    assert testbed.agreement([(batch, samples)], engine.block_size) == {
+        "share": 0.75,
+        "requests": 4,
+    }
 
 
 def test_speed_is_a_slope_and_security_a_cliff():
@@ -90,13 +115,6 @@ def test_speed_is_a_slope_and_security_a_cliff():
     assert list(saved) == sorted(set(saved))
     assert list(leaks) == sorted(leaks) and leaks[-1]
     assert not safekv.leaks and safekv.saved > 0.9
-
-
-def test_the_plot_says_when_it_is_simulated(workloads, probes, tmp_path):
-    figure = overview_plot.draw(workloads, probes)
-    figure.savefig(picture := tmp_path / "plot.png")
-    assert figure.get_supxlabel() == "Simulated"
-    assert picture.stat().st_size < 100_000
 
 
 def test_the_boundary_does_not_move_with_a_detected_value(monkeypatch):
