@@ -11,7 +11,7 @@ from aiohttp import StreamReader, web
 MAX_CONNECTIONS = 8192
 MAX_HEADER_BYTES = 2**15
 """For one request."""
-MAX_WAITING_BYTES = 192 * 2**20
+MAX_WAITING_BYTES = 128 * 2**20
 """For all connections that wait for a request. Past it, the longest waiting is closed."""
 READ_BYTES = 2**16
 
