@@ -1,4 +1,4 @@
-"""`safekv usage`: each tenant's prompt, own-cache and borrowed tokens by day, for billing."""
+"""`safekv usage`: each tenant's prompt, own-cache and borrowed tokens by day and model."""
 
 import argparse
 import csv
@@ -17,7 +17,8 @@ from safekv.gateway.upstream_check import CHECK_PSEUDONYM
 from safekv.settings import load_settings
 
 _COUNTS = ("prompt_tokens", "own_tokens", "borrowed_tokens")
-_COLUMNS = ("day", "tenant", *_COUNTS)
+_COLUMNS = ("day", "tenant", *_COUNTS, "model")
+"""New columns come last, for scripts that read the CSV by position."""
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 Row = dict[str, Any]
@@ -52,7 +53,7 @@ def run(arguments: argparse.Namespace) -> int:
             raise UserError(error) from None
     rows = [
         {column: row[column] for column in _COLUMNS}
-        for row in sorted(recorded, key=lambda row: (row["day"], row["tenant"]))
+        for row in sorted(recorded, key=lambda row: (row["day"], row["tenant"], row["model"]))
         if arguments.since <= date.fromisoformat(row["day"]) <= arguments.until
     ]
     if arguments.json:
@@ -82,21 +83,21 @@ def _print_csv(rows: list[Row]) -> None:
     writer.writeheader()
     for row in rows:
         # A spreadsheet would run such a name as a formula.
-        quote = "'" if row["tenant"].startswith(_FORMULA_STARTS) else ""
-        writer.writerow(row | {"tenant": quote + row["tenant"]})
+        risky = [key for key in ("tenant", "model") if row[key].startswith(_FORMULA_STARTS)]
+        writer.writerow(row | {key: f"'{row[key]}" for key in risky})
 
 
 def _print_table(rows: list[Row]) -> None:
     if not rows:
         print("No usage is recorded.")
         return
-    totals = {"day": "total", "tenant": ""} | {
+    totals = {"day": "total", "tenant": "", "model": ""} | {
         name: sum(row[name] for row in rows) for name in _COUNTS
     }
     print_table(
-        ("Day", "Tenant", "Prompt tokens", "Own cache", "Borrowed"),
+        ("Day", "Tenant", "Model", "Prompt tokens", "Own cache", "Borrowed"),
         (
-            (row["day"], row["tenant"], *(f"{row[name]:,}" for name in _COUNTS))
+            (row["day"], row["tenant"], row["model"], *(f"{row[name]:,}" for name in _COUNTS))
             for row in [*rows, totals]
         ),
     )

@@ -23,19 +23,20 @@ GATEWAY = {
 }
 account_of = GatewaySettings(**GATEWAY).pseudonym_of
 RECORDED = [
-    (account_of("acme"), "2026-03-02", 5000, 3000, 1000),
-    (account_of("bank-web"), "2026-03-01", 700, 0, 600),
-    (account_of("acme"), "2026-03-01", 90, 8, 7),
-    (account_of(ODD), "2026-03-03", 3, 2, 1),
-    (account_of("unlisted"), "2026-03-04", 6, 5, 0),
-    (CHECK_PSEUDONYM, "2026-03-01", 999, 99, 0),
+    (account_of("acme"), "2026-03-02", 5000, 3000, 1000, "small"),
+    (account_of("bank-web"), "2026-03-01", 700, 0, 600, "small"),
+    (account_of("acme"), "2026-03-01", 90, 8, 7, "small"),
+    (account_of("bank-web"), "2026-03-01", 100, 0, 0, "large"),
+    (account_of(ODD), "2026-03-03", 3, 2, 1, "@odd"),
+    (account_of("unlisted"), "2026-03-04", 6, 5, 0, ""),
+    (CHECK_PSEUDONYM, "2026-03-01", 999, 99, 0, "small"),
 ]
 
 
 @pytest.fixture
 async def usage(serve, tmp_path, capsys):
     async def answer(request):
-        keys = ("account", "day", "prompt_tokens", "own_tokens", "borrowed_tokens")
+        keys = ("account", "day", "prompt_tokens", "own_tokens", "borrowed_tokens", "model")
         names = Tenants.load(GatewaySettings(**GATEWAY)).names_by_pseudonym()
         rows = [dict(zip(keys, row, strict=True), tenant=names.get(row[0])) for row in RECORDED]
         return web.json_response({"usage": rows})
@@ -55,26 +56,28 @@ async def usage(serve, tmp_path, capsys):
 
 async def test_csv_names_tenants_and_holds_no_formula(usage):
     assert (await usage("--csv")).splitlines() == [
-        "day,tenant,prompt_tokens,own_tokens,borrowed_tokens",
-        "2026-03-01,acme,90,8,7",
-        "2026-03-01,group:bank,700,0,600",
-        "2026-03-02,acme,5000,3000,1000",
-        '2026-03-03,"\'=SUM(1,""[red]"")",3,2,1',
-        f"2026-03-04,{account_of('unlisted')},6,5,0",
+        "day,tenant,prompt_tokens,own_tokens,borrowed_tokens,model",
+        "2026-03-01,acme,90,8,7,small",
+        "2026-03-01,group:bank,100,0,0,large",
+        "2026-03-01,group:bank,700,0,600,small",
+        "2026-03-02,acme,5000,3000,1000,small",
+        '2026-03-03,"\'=SUM(1,""[red]"")",3,2,1,\'@odd',
+        f"2026-03-04,{account_of('unlisted')},6,5,0,",
     ]
 
 
 async def test_the_table_has_totals(usage):
     table = await usage()
     assert ODD in table
-    assert table.split()[-4:] == ["total", "5,799", "3,015", "1,608"]
+    assert "large" in table
+    assert table.split()[-4:] == ["total", "5,899", "3,015", "1,608"]
 
 
 @pytest.mark.parametrize(
     ("words", "expected"),
     [
         (["--tenant", "acme "], [("acme", 90), ("acme", 5000)]),
-        (["--tenant", "bank-web"], [("group:bank", 700)]),
+        (["--tenant", "bank-web"], [("group:bank", 100), ("group:bank", 700)]),
         (["--tenant", "unlisted"], [("unlisted", 6)]),
         (["--since", "2026-03-02", "--until", "2026-03-03"], [("acme", 5000), (ODD, 3)]),
     ],
