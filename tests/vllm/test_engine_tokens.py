@@ -21,7 +21,7 @@ def test_the_tokens_are_as_many_as_vllm_counts(vllm_server, has_render):
         }
         reply = httpx.post(f"{vllm_server.url}/v1/{ROUTES[api]}", json=sent, timeout=60)
         usage, token_ids = reply.json()["usage"], engine.token_ids(body)
-        cached = usage.get("cache_read_input_tokens") or 0
-        assert len(token_ids) == usage.get("prompt_tokens", usage.get("input_tokens")) + cached
+        counts = (usage[key] for key in usage if key.endswith(("prompt_tokens", "input_tokens")))
+        assert len(token_ids) == sum(filter(None, counts))
         assert engine.text(token_ids).startswith("<|im_start|>")
     assert any("render" in route for route in engine.routes) == has_render
