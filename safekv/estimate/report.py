@@ -104,6 +104,8 @@ def _summary(result: Json) -> Iterator[str]:
 
 def _net(figures: Json) -> str:
     share = figures["share_of_gain_net"]
+    if share is not None and share < 0:
+        return ", which is more than sharing saves"
     return "" if share is None else f", which leaves {share:.1%} of the gain"
 
 
