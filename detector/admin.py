@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from detector import dashboard, explain, metrics, status
 from detector.controls import Controls, bad_request, refusal
+from detector.declare_routes import DeclareRoutes
 from detector.parts import Parts
 from detector.prefix_pages import PrefixPages, Query
 from detector.store import StoreError
@@ -85,6 +86,7 @@ def create_app(parts: Parts, token: str) -> web.Application:
             *(web.get(f"/v1/{name}", report) for name in status.REPORTS),
             web.post("/v1/explain", partial(explain.answer, parts)),
             *Controls(parts).routes(),
+            *DeclareRoutes(parts).routes(),
         ]
     )
     return app

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-import msgspec
 from aiohttp import web
 from pydantic import Field, ValidationError, model_validator
 
@@ -22,7 +21,7 @@ from scheduler.views.effect import effect_on
 from scheduler.views.prefixes import Place
 from serving_hooks.blocks import pack_tokens
 from serving_hooks.scope import Scope
-from serving_hooks.templates import MAX_FILE_BYTES, Template
+from serving_hooks.templates import MAX_FILE_BYTES
 from serving_hooks.wire import Mode
 
 Body = TypeVar("Body", bound=Section)
@@ -78,10 +77,6 @@ class Rename(Section):
     """Empty, to take the name away."""
 
 
-class Undeclare(Section):
-    name: Name
-
-
 class Controls:
     def __init__(self, parts: Parts) -> None:
         self._parts = parts
@@ -96,8 +91,6 @@ class Controls:
             web.post("/v1/demote", self._demote),
             web.post("/v1/lift", self._lift),
             web.post("/v1/name", self._rename),
-            web.post("/v1/declare", self._declare),
-            web.post("/v1/undeclare", self._undeclare),
         ]
 
     async def _scale(self, request: web.Request) -> web.Response:
@@ -151,28 +144,6 @@ class Controls:
         self._prefixes.rename(place, name)
         return await self._done({"prefix": place.row.prefix, "name": name or None})
 
-    async def _declare(self, request: web.Request) -> web.Response:
-        body = await request.clone(client_max_size=MAX_FILE_BYTES).read()
-        try:
-            template = msgspec.json.decode(body, type=Template)
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise refusal(web.HTTPBadRequest, f"not a declared prefix: {error}") from None
-        templates = self._core.declarations.added | {template.name: template}
-        if len(msgspec.json.encode(templates)) > MAX_FILE_BYTES:
-            raise refusal(web.HTTPConflict, f"all declared may have {MAX_FILE_BYTES:,} bytes")
-        self._core.declare(template)
-        return await self._done({"name": template.name})
-
-    async def _undeclare(self, request: web.Request) -> web.Response:
-        name = (await read_body(request, Undeclare)).name
-        if name not in self._core.declarations.added:
-            problem = (
-                "`safekv declare` added no prefix of this name. One in a file is removed there"
-            )
-            raise refusal(web.HTTPNotFound, problem)
-        self._core.undeclare(name)
-        return await self._done({"name": name})
-
     def _add_demotion(self, demote: Demote, account: str | None) -> Demotion:
         core, seconds = self._core, demote.seconds
         if demote.openings:
@@ -185,7 +156,10 @@ class Controls:
         return core.demote_account(account, seconds) if account else core.demote_all(seconds)
 
     def _place(self, prefix_id: str) -> Place:
-        if (place := self._prefixes.find(prefix_id.strip().lower())) is None:
+        if (place := self._prefixes.find(prefix_id := prefix_id.strip().lower())) is None:
+            if any(row.prefix == prefix_id for row in self._parts.scheduler.missed.rows()):
+                problem = "this opening is missed: it is not shared, and its text is not known"
+                raise refusal(web.HTTPConflict, problem)
             raise refusal(web.HTTPNotFound, "no row of `safekv status --prefixes` has this id")
         return place
 

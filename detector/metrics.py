@@ -112,6 +112,8 @@ class _Detector(Collector):
         meaning = "Prompts stopped by a rule. A series starts with its first match."
         yield _counter("rule_matches", meaning, "rule", stats.rule_matches)
         yield from _served(stats.served)
+        meaning = "Tokens computed again in unshared openings that `min_tenants` accounts had sent."
+        yield CounterMetricFamily("safekv_missed_tokens", meaning, value=status["missed_tokens"])
 
         faults = Counter(dict.fromkeys(ENGINE_FAULTS, 0))
         for engine in status["engines"]:

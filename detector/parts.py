@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
 from detector.cluster import RayWatch
+from detector.declaring import RequestApi
 from detector.evidence import AuditLog
 from detector.reloader import Reloader
 from detector.settings import DetectorSettings
@@ -47,6 +48,7 @@ class Parts:
     ray: RayWatch
     tenants: TenantDirectory
     tokenize: Tokenize
+    requests: RequestApi
 
     @property
     def core(self) -> Core:

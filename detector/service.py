@@ -17,6 +17,7 @@ import msgspec
 
 from configs.yaml_file import FileError
 from detector.cluster import ray_session
+from detector.declaring import RequestApi, RequestTokenizer
 from detector.evidence import AuditLog
 from detector.ingress import Ingress
 from detector.parts import Parts, TenantDirectory, Tokenize
@@ -56,6 +57,7 @@ async def run_detector(
     declared_file: Path | None,
     tenants: TenantDirectory,
     tokenize: Tokenize,
+    api: RequestApi,
     on_ready: Callable[[Addresses], None],
 ) -> None:
     """Needs a process of its own: it sets Ray's environment, and handles the signals."""
@@ -73,7 +75,8 @@ async def run_detector(
             stack.callback(store.flush)
             admin = settings.admin
             listener = stack.enter_context(listen(admin.host, admin.port, "detector.admin"))
-            ingress = Ingress(settings, core.receive, scheduler.stats.events)
+            tokenizer = RequestTokenizer(core, api)
+            ingress = Ingress(settings, tokenizer.receive, scheduler.stats.events)
             stack.callback(ingress.close)
             cancel_on_signals()
             ray = stack.enter_context(ray_session(settings.ray.address))
@@ -89,7 +92,17 @@ async def run_detector(
         pipeline = Pipeline(settings, scheduler, setup, rules.content, ingress.send)
         stack.push_async_callback(pipeline.close)
         parts = Parts(
-            settings, scheduler, pipeline, rules, declared, audit, store, ray, tenants, tokenize
+            settings,
+            scheduler,
+            pipeline,
+            rules,
+            declared,
+            audit,
+            store,
+            ray,
+            tenants,
+            tokenize,
+            api,
         )
         admin_url = await stack.enter_async_context(serving(create_app(parts, token), listener))
 
@@ -107,6 +120,7 @@ async def run_detector(
             ingress.run(pipeline.notify),
             rules.watch(pipeline.switch_rules),
             declared.watch(switch_declared),
+            tokenizer.run(),
             _keep_time(parts),
             _keep_saving(store),
             announce(),

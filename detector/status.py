@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from detector.parts import Parts
-from scheduler.declarations import Declared
+from scheduler.declarations import Declared, Requests
 from scheduler.demotions import Demotion
 from scheduler.engines import Engine
 from scheduler.tree import num_blocks
@@ -75,6 +75,7 @@ def status(parts: Parts) -> Report:
         "demotions": dict(+stats.demotions),
         "standing_demotions": len(core.demotions.by_id),
         "served": {name: stats.served[name] for name in ENGINE_COUNTERS},
+        "missed_tokens": parts.scheduler.missed.num_tokens,
         "held_bytes": held.num_bytes,
         "max_held_bytes": settings.max_held_bytes,
         "suspended": sorted(core.suspended),
@@ -124,7 +125,6 @@ def describe_demotion(parts: Parts, demotion: Demotion) -> Report:
 
 
 def declared(parts: Parts) -> Report:
-    """`engines` counts those that have it, and `pinned` those that lend all its whole blocks."""
     core = parts.core
     sources = dict.fromkeys((one.name for one in core.declarations.from_file), "file")
     sources |= dict.fromkeys(core.declarations.added, "command")
@@ -134,15 +134,26 @@ def declared(parts: Parts) -> Report:
             copies.setdefault(name, []).append((engine, one))
     return {
         "declared": [
-            {
-                "name": name,
-                "source": sources.get(name, "engine"),
-                "engines": len(held),
-                "pinned": sum(0 < num_blocks(d.ids) == pins.num_pinned(e, d.ids) for e, d in held),
-                "tokens": len(held[0][1].tokens) // BYTES_PER_TOKEN if held else None,
-            }
+            {"name": name, "source": sources.get(name, "engine"), **_declared(parts, name, held)}
             for name, held in copies.items()
         ]
+    }
+
+
+def _declared(parts: Parts, name: str, held: list[tuple[Engine, Declared]]) -> Report:
+    """`engines` counts those that have it, and `pinned` those that lend all its whole blocks."""
+    sizes = {one.id: one.model.block_size for _, one in held}
+    uses = [(parts.scheduler.prefixes.declared_use[key], size) for key, size in sizes.items()]
+    made_by = {"template"} if held else set()
+    if isinstance(requests := parts.core.declarations.added.get(name), Requests):
+        made_by = {made.made_by for _, one in held if (made := requests.tokens_for(one.model))}
+    return {
+        "engines": len(held),
+        "pinned": sum(0 < num_blocks(d.ids) == pins.num_pinned(e, d.ids) for e, d in held),
+        "tokens": len(held[0][1].tokens) // BYTES_PER_TOKEN if held else None,
+        "made_by": sorted(made_by),
+        "borrowers": len(set[str]().union(*(use.borrowers for use, _ in uses))),
+        "saved_tokens": sum(use.num_lent_blocks * size for use, size in uses),
     }
 
 
@@ -159,6 +170,8 @@ def _engine(parts: Parts, engine: Engine) -> Report:
     silent_seconds = core.clock() - engine.heard_at
     is_heard = silent_seconds < parts.settings.lease_seconds
     version = engine.rendered and engine.rendered.version
+    made = {one.name: one.tokens_for(engine.model) for one in core.declarations.requests}
+    errors = [f"{name}: {one.error}" for name, one in made.items() if one and one.error]
     return {
         "name": hello.name,
         "model": hello.model.name,
@@ -168,8 +181,8 @@ def _engine(parts: Parts, engine: Engine) -> Report:
         "mode": pins.mode_of(core, engine),
         "isolated_because": pins.why_not_lending(core, engine),
         **pins.pin_totals(core, engine),
-        "has_declared": version == core.declarations.version_for(hello),
-        "declared_errors": engine.rendered.errors if engine.rendered else [],
+        "has_declared": version == core.declarations.version_for(hello) and all(made.values()),
+        "declared_errors": [*(engine.rendered.errors if engine.rendered else ()), *errors],
         "silent_seconds": silent_seconds,
         "load": hello.load,
         "counters": hello.counters,

@@ -16,6 +16,7 @@ import psutil
 
 from detector.logs import configure_logging
 from detector.service import Addresses, ServiceError, run_detector
+from safekv.declared_requests import GatewayApi
 from safekv.errors import UserError
 from safekv.request_tokens import tokenize
 from safekv.settings import Settings
@@ -82,8 +83,9 @@ def _is_alive(process: psutil.Process) -> bool:
 def serve_detector(settings: Settings, on_ready: Callable[[Addresses], None]) -> None:
     """In this process, until a signal ends it."""
     tenants = GatewayTenants(settings.gateway, settings.detector.min_tenants)
+    api = GatewayApi(settings.gateway)
     service = run_detector(
-        settings.detector, settings.state_dir, settings.declared, tenants, tokenize, on_ready
+        settings.detector, settings.state_dir, settings.declared, tenants, tokenize, api, on_ready
     )
     try:
         with suppress(asyncio.CancelledError):

@@ -8,11 +8,12 @@ import secrets
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
+from typing import Any
 
-from scheduler.declarations import Declarations
+from scheduler.declarations import Declarations, Requests, Tokens
 from scheduler.demotions import Demotion, Demotions, Kind, Target
 from scheduler.engines import Engine, Engines
-from scheduler.events import Counted, Event, Lent, Noted, Served
+from scheduler.events import Counted, Event, Lent, Noted, Opened, Served
 from scheduler.listing import Listed, Listings
 from scheduler.names import PrefixNames
 from scheduler.prompts import Prompts, UnknownParentError
@@ -54,6 +55,9 @@ class Core:
         self.targets = Targets(tree, self.prompts, self.engines, demotions)
         self.listings = Listings(tree, self.declarations, demotions, settings.min_tenants, clock)
 
+        self.opening_key = secrets.token_bytes()
+        """Engines key their digests of openings with it. It is never stored."""
+
         # The safeguards set these three.
         self.low = settings.tier2.low
         self.suspended: frozenset[str] = frozenset()
@@ -67,7 +71,7 @@ class Core:
         self._told_mode: Mode | None = None
         self._num_orders = 0
         self._due: dict[Engine, None] = {}
-        self._asked_again: list[tuple[Engine, int]] = []
+        self._asked: list[tuple[Engine, type[wire.Order], dict[str, Any]]] = []
 
     @property
     def mode(self) -> Mode:
@@ -98,8 +102,11 @@ class Core:
         elif isinstance(report, wire.Rendered):
             if report.version == self.declarations.version_for(engine.hello):
                 engine.rendered = report
-                engine.declared = self.declarations.from_engine(engine.model, report)
-                self._num_orders += 1
+                self._list_declared()
+        elif isinstance(report, wire.Openings):
+            self.events.append(Opened(engine.model, report.openings))
+        elif isinstance(report, wire.Tokenized):
+            self.events.append(Counted("unexpected_reports"))
         elif self.engines.learn(engine, Vocabulary(report.pieces)):
             self._num_orders += 1
         else:
@@ -129,13 +136,24 @@ class Core:
             self.switches.adopt(store_id)
             self._note("adopt", store=store_id)
 
-    def declare(self, template: Template) -> None:
-        self.declarations.add(template)
-        self._note("declare", name=template.name, source="command")
+    def declare(self, one: Template | Requests) -> None:
+        """Requests are lent from `set_tokens` on."""
+        self.declarations.add(one)
+        self._list_declared()
+        self._note("declare", name=one.name, source="command")
 
     def undeclare(self, name: str) -> None:
         self.declarations.remove(name)
+        self._list_declared()
         self._note("undeclare", name=name, source="command")
+
+    def set_tokens(self, requests: Requests, model: Model, tokens: Tokens) -> None:
+        if self.declarations.set_tokens(requests, model, tokens):
+            self._list_declared()
+
+    def ask(self, engine: Engine, kind: type[wire.Order], **fields: Any) -> None:
+        """Send an engine one question, with the next orders."""
+        self._asked.append((engine, kind, fields))
 
     def switch_declared_file(self, templates: Sequence[Template]) -> None:
         before = {one.name: one for one in self.declarations.from_file}
@@ -195,10 +213,10 @@ class Core:
         if (state := (self._num_orders, mode, self.suspended, checked, ranking)) != self._told:
             self.listings.refresh(has_new_orders=state[:1] != self._told[:1])
             self._told, self._due = state, dict.fromkeys(self.engines)
-        due, asked_again, self._due, self._asked_again = self._due, self._asked_again, {}, []
+        due, asked, self._due, self._asked = self._due, self._asked, {}, []
         return [
             *((engine.peer, order) for engine in due for order in self._orders_for(engine, mode)),
-            *((engine.peer, engine.order(wire.AskAgain, id=n)) for engine, n in asked_again),
+            *((engine.peer, engine.order(kind, **fields)) for engine, kind, fields in asked),
         ]
 
     def _orders_for(self, engine: Engine, mode: Mode) -> Iterator[wire.Order]:
@@ -226,7 +244,14 @@ class Core:
                 suspended=self.suspended,
                 detector=self._name,
                 store=self.switches.store_id,
+                opening_key=self.opening_key,
             )
+
+    def _list_declared(self) -> None:
+        self._num_orders += 1
+        for engine in self.engines:
+            if engine.rendered:
+                engine.declared = self.declarations.for_engine(engine.model, engine.rendered)
 
     def _note(self, kind: str, **fields: object) -> None:
         self._num_orders += 1
@@ -274,7 +299,7 @@ class Core:
         except UnknownParentError:
             # A conversation with nothing new to show is not worth another prompt's place.
             if engine.model.num_blocks(publish.tokens) or not self.prompts.held.is_nearly_full:
-                self._asked_again.append((engine, publish.id))
+                self.ask(engine, wire.AskAgain, id=publish.id)
         except ValueError:
             self.events.append(Counted("unexpected_reports"))
 

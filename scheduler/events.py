@@ -69,6 +69,14 @@ class Lent:
 
 
 @dataclass(frozen=True, slots=True)
+class Opened:
+    """An engine has served prompts with these openings."""
+
+    model: Model
+    openings: list[wire.Opening]
+
+
+@dataclass(frozen=True, slots=True)
 class Noted:
     """An order of the operator's or a change of state, as the audit log is to have it."""
 
@@ -83,4 +91,6 @@ class Counted:
     name: str
 
 
-Event = Arrived | Judged | Finished | Promoted | Withdrawn | Served | Lent | Noted | Counted
+Event = (
+    Arrived | Judged | Finished | Promoted | Withdrawn | Served | Lent | Opened | Noted | Counted
+)

@@ -5,6 +5,7 @@ from typing import Protocol
 from scheduler.core import Core
 from scheduler.safeguards.monitor import Monitor, Orders
 from scheduler.views.audit_trail import records_of
+from scheduler.views.missed import Missed
 from scheduler.views.prefixes import PrefixList
 from scheduler.views.stats import Stats
 from serving_hooks import wire
@@ -22,7 +23,8 @@ class Scheduler:
         self.core = core
         self.monitor = Monitor(core)
         self.stats = Stats(core)
-        self.prefixes = PrefixList(core)
+        self.missed = Missed(core)
+        self.prefixes = PrefixList(core, self.missed)
         self._record = record
 
     def tick(self) -> None:
@@ -31,6 +33,7 @@ class Scheduler:
         self.hand_out_events()
         self._follow(self.monitor.review())
         self.prefixes.forget_gone()
+        self.missed.tick()
         self.stats.period().low = self.core.low
 
     def take_orders(self, actor: str = "") -> list[tuple[bytes, wire.Order]]:
@@ -42,7 +45,7 @@ class Scheduler:
     def hand_out_events(self, actor: str = "") -> None:
         """Bring the safeguards, the views and the audit log up to date."""
         for event in self.core.events:
-            for reader in (self.monitor, self.stats, self.prefixes):
+            for reader in (self.monitor, self.stats, self.prefixes, self.missed):
                 reader.note(event)
             for kind, fields in records_of(event, self.core, self.prefixes):
                 self._record(kind, **fields, **({"by": actor} if actor else {}))

@@ -63,6 +63,15 @@ class Declarations:
         self._last = wire.Rendered(order.boot, order.version, [*self.own, *listed], errors, headers)
         return self._last
 
+    def tokenize(self, order: wire.AskTokens) -> wire.Tokenized:
+        try:
+            if not self._tokenizer:
+                raise TemplateError("the hook has no tokenizer")
+            token_ids = render(order.request, self._tokenizer, is_request=True).token_ids
+        except TemplateError as error:
+            return wire.Tokenized(order.boot, order.salt, b"", str(error)[:1024])
+        return wire.Tokenized(order.boot, order.salt, pack_tokens(token_ids[:MAX_PROMPT_TOKENS]))
+
     def _read(self) -> list[wire.Prefix]:
         return [self._render(template) for template in read_templates(self._path or Path())]
 

@@ -21,7 +21,7 @@ from serving_hooks.outbox import Turn
 from serving_hooks.pins import Loan, Pins
 from serving_hooks.prefix_set import PrefixSet
 from serving_hooks.prompt import Prompt
-from serving_hooks.scope import VALIDATOR_ACCOUNT, Policy
+from serving_hooks.scope import DECLARING_ACCOUNT, VALIDATOR_ACCOUNT, Policy
 from serving_hooks.seeds import Reserve, Seed
 from serving_hooks.settings import HookSettings
 from serving_hooks.vocabulary import Tokenizer, UnknownTokenizerError, Vocabulary
@@ -59,7 +59,8 @@ class Hook:
         self._settings = settings
         self._clock = clock
         self._vocabulary = vocabulary
-        self._publishes = bool(settings.detector and not isolated_because and not is_follower)
+        self._reports = bool(settings.detector and not is_follower)
+        self._publishes = self._reports and not isolated_because
         self._declarations = (
             declared if isinstance(declared, Declarations) else Declarations(declared)
         )
@@ -199,6 +200,9 @@ class Hook:
             if prompt.is_recorded:
                 return
             prompt.is_recorded = True
+            if prompt.scope.account == DECLARING_ACCOUNT:
+                self._report_tokens(prompt)
+                return
             self._count(prompt, num_cached_tokens, num_borrowed_tokens)
             if loan:
                 num_blocks = num_borrowed_tokens // self.model.block_size
@@ -209,6 +213,8 @@ class Hook:
                 )
             if self._publishes and prompt.policy is Policy.DETECTED and prompt.may_vote:
                 self._publish(prompt, loan)
+            if self._reports and prompt.policy is not Policy.ISOLATED and prompt.may_vote:
+                self._count_opening(prompt, loan, num_cached_tokens)
 
     # On the link's thread
 
@@ -239,6 +245,8 @@ class Hook:
             self.wake()
         if isinstance(order, wire.AskPieces) and self._vocabulary:
             return wire.Pieces(order.boot, list(self._vocabulary.pieces))
+        if isinstance(order, wire.AskTokens):
+            return self._declarations.tokenize(order)
         return self._declarations.answer(order) if isinstance(order, wire.Render) else None
 
     def _apply(self, update: Update) -> None:
@@ -278,6 +286,17 @@ class Hook:
             counters["shadow_tokens"] += max(0, self._predict(prompt) - num_cached)
         if account := prompt.scope.account:
             self.mailbox.count_usage(account, num_tokens, num_cached - num_borrowed, num_borrowed)
+
+    def _count_opening(self, prompt: Prompt, loan: Loan | None, num_cached: int) -> None:
+        if self.mode is not Mode.OFF:
+            num_lent = loan.num_blocks * self.model.block_size if loan else 0
+            self.mailbox.openings.add(prompt.scope.account, prompt.token_ids, num_cached, num_lent)
+
+    def _report_tokens(self, prompt: Prompt) -> None:
+        """The detector has sent a declared request, to learn what the engine makes of it."""
+        if self._reports:
+            tokens = prompt.head(MAX_PROMPT_TOKENS)
+            self.mailbox.tokenized.append(wire.Tokenized(self.mailbox.boot, prompt.salt, tokens))
 
     def _predict(self, prompt: Prompt) -> int:
         """The tokens that a request would borrow in live mode."""

@@ -99,9 +99,9 @@ class Link:
             if self._can_report() and (reuse := self._mailbox.take_reuse()):
                 self._try_to_send(reuse)
         for _ in range(_MAX_FRAMES_IN_FLIGHT):
-            if not (self._can_report() and (publish := self._mailbox.take_publish())):
+            if not (self._can_report() and (report := self._mailbox.take_report())):
                 return
-            if not self._try_to_send(publish):
+            if not self._try_to_send(report) and isinstance(report, wire.Publish):
                 self._mailbox.counters["dropped_prompts"] += 1
 
     def _can_report(self) -> bool:

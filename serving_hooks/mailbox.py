@@ -14,10 +14,12 @@ from msgspec.structs import replace
 
 from serving_hooks import wire
 from serving_hooks.blocks import Model
+from serving_hooks.openings import OpeningQueue
 from serving_hooks.outbox import Outbox, Turn
 
 _MAX_DISTINCT_LOANS = 10_000
 _MAX_ACCOUNTS = 100_000
+_MAX_TOKENIZED = 64
 
 
 @dataclass(slots=True)
@@ -42,6 +44,8 @@ class Mailbox:
         self.store = ""
         """The id of the detector's state that this engine has obeyed."""
         self.counters = counters
+        self.openings = OpeningQueue()
+        self.tokenized: deque[wire.Tokenized] = deque(maxlen=_MAX_TOKENIZED)
         self._max_bytes = max_bytes
         self._lock = threading.RLock()
         self._update: Update | None = None
@@ -104,6 +108,15 @@ class Mailbox:
 
     # The link's side
 
+    def take_report(self) -> wire.Report | None:
+        """The next one to send. Counts come last, so that they never hold up a vote."""
+        if self.tokenized:
+            return self.tokenized.popleft()
+        return self.take_publish() or self.take_openings()
+
+    def take_openings(self) -> wire.Openings | None:
+        return wire.Openings(self.boot, taken) if (taken := self.openings.take()) else None
+
     def take_publish(self) -> wire.Publish | None:
         self._outbox.expire()
         with self._lock:
@@ -159,7 +172,9 @@ class Mailbox:
         if self._has_listing and renewal.lease_seconds:
             update.lease_ends_at = renewal.hello_sent_at + renewal.lease_seconds
         self._is_off = renewal.mode is wire.Mode.OFF
+        self.openings.key = b"" if self._is_off else renewal.opening_key
         if self._is_off:
+            self.openings.clear()
             self._turns.clear()
             self._num_turn_bytes = 0
 

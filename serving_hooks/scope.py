@@ -12,7 +12,7 @@ from enum import StrEnum
 from functools import lru_cache
 
 MIN_SECRET_BYTES = 16
-SEED_ACCOUNT, VALIDATOR_ACCOUNT = "0" * 32, "1" * 32
+SEED_ACCOUNT, VALIDATOR_ACCOUNT, DECLARING_ACCOUNT = "0" * 32, "1" * 32, "2" * 32
 """The accounts of SafeKV's own requests, which do not count as tenants' traffic."""
 SEED_SALT = f"skv1-isolated-{SEED_ACCOUNT}-{SEED_ACCOUNT}"
 """The salt of seeds. It is no secret, so engines treat a client that sends it as unsalted."""
@@ -61,6 +61,11 @@ def derive_salt(
 def validator_salt(secret: bytes, account: str) -> str:
     """For Tier 3's questions, which are cached apart for each account that they are about."""
     return f"skv1-{Policy.ISOLATED}-{VALIDATOR_ACCOUNT}-{_keyed_name(secret, 'scope', account)}"
+
+
+def declaring_salt() -> str:
+    """For a declared request whose tokens the hook is to report. Only its maker knows it."""
+    return f"skv1-{Policy.ISOLATED}-{DECLARING_ACCOUNT}-{secrets.token_hex(16)}"
 
 
 def pseudonym(secret: bytes, account: str) -> str:

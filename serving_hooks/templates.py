@@ -1,7 +1,7 @@
 """The operator's file of public prefixes: system prompts, tools and templates.
 
 It is read inside engines, so it needs nothing but the standard library and msgspec.
-docs/operations.md describes the format.
+docs/declare.md describes the format.
 """
 
 import codecs
@@ -95,28 +95,38 @@ def read_templates(path: Path) -> list[Template]:
         if len(raw) > MAX_FILE_BYTES:
             raise ValueError(f"larger than the limit of {MAX_FILE_BYTES:,} bytes")
         is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = re.sub(r"\r\n?", "\n", raw.decode("utf-16" if is_utf16 else "utf-8-sig"))
-        is_json = text.lstrip().startswith("{") or path.suffix.lower() == ".json"
-        content = msgspec.json.decode(text) if is_json else tomllib.loads(text)
-        return msgspec.convert(content, _File, strict=False).prefixes
+        text = raw.decode("utf-16" if is_utf16 else "utf-8-sig")
     except OSError as error:
         raise TemplateError(f"{path}: {error.strerror}") from None
     except UnicodeError:
         raise TemplateError(f"{path}: not valid UTF-8; save the file as UTF-8") from None
+    except ValueError as error:
+        raise TemplateError(f"{path}: {error}") from None
+    return parse_templates(text, path)
+
+
+def parse_templates(text: str, path: Path) -> list[Template]:
+    text = re.sub(r"\r\n?", "\n", text)
+    try:
+        is_json = text.lstrip().startswith("{") or path.suffix.lower() == ".json"
+        content = msgspec.json.decode(text) if is_json else tomllib.loads(text)
+        return msgspec.convert(content, _File, strict=False).prefixes
     except RecursionError:
         raise TemplateError(f"{path}: nested too deeply") from None
     except (ValueError, msgspec.DecodeError) as error:
         raise TemplateError(f"{path}: {error}") from None
 
 
-def render(template: Template, tokenizer: Tokenizer) -> Prefix:
+def render(template: Template, tokenizer: Tokenizer, *, is_request: bool = False) -> Prefix:
+    """A request has no fields, and its tools are as the chat template is to get them."""
+    tools = template.tools if is_request else list(_as_engines_order_them(template.tools))
     # The order is the model's, not the file's: some chat templates put the tools first.
-    marked = _as_text(template, tokenizer)
+    marked = _as_text(template, tools, tokenizer)
     before_marker, marker, _ = marked.partition(BOUNDARY)
     if not marker and BOUNDARY.encode() in msgspec.json.encode(template):
         raise TemplateError(f"the model's chat template leaves out {BOUNDARY} in {template.name!r}")
     text = marked.replace(BOUNDARY, "").partition(_END)[0]
-    first_field = _FIELD.search(text)
+    first_field = None if is_request else _FIELD.search(text)
     boundary = min(len(before_marker), first_field.start() if first_field else len(text))
     misplaced = [
         field[1] for field in _FIELD.finditer(text) if marker and field.start() < len(before_marker)
@@ -128,7 +138,7 @@ def render(template: Template, tokenizer: Tokenizer) -> Prefix:
     # filling stands for every ending, so the last run of one kind of character is left out whole.
     last_run = next((list(run) for _, run in groupby(reversed(head), _kind_of)), [])
     variants = [head[: len(head) - len(last_run)], *(head + filling for filling in _FILLINGS)]
-    token_ids = _common_start([encode(variant) for variant in variants])
+    token_ids = common_start([encode(variant) for variant in variants])
     return Prefix(token_ids, text, boundary, misplaced)
 
 
@@ -136,7 +146,7 @@ def _kind_of(character: str) -> tuple[bool, bool]:
     return character.isalnum(), character.isspace()
 
 
-def _as_text(template: Template, tokenizer: Tokenizer) -> str:
+def _as_text(template: Template, tools: list[dict[str, Any]], tokenizer: Tokenizer) -> str:
     if template.text is not None:
         return template.text
     system = [] if template.system is None else [{"role": "system", "content": template.system}]
@@ -144,10 +154,12 @@ def _as_text(template: Template, tokenizer: Tokenizer) -> str:
     if not messages or messages[-1].get("role") != "user":
         # What follows is the caller's. Some chat templates render nothing without it.
         messages.append({"role": "user", "content": _END})
+    if not re.search("[\"']developer[\"']", str(getattr(tokenizer, "chat_template", ""))):
+        messages = _without_developer(messages)
     try:
         text = tokenizer.apply_chat_template(
             messages,
-            tools=list(_as_engines_order_them(template.tools)) or None,
+            tools=tools or None,
             add_generation_prompt=True,
             tokenize=False,
             **template.chat_template_kwargs,
@@ -160,6 +172,18 @@ def _as_text(template: Template, tokenizer: Tokenizer) -> str:
     return str(text)
 
 
+def _without_developer(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """For a chat template that lacks the role, vLLM joins those messages to the system prompt."""
+    if all(message["role"] != "developer" for message in messages):
+        return messages
+    system = [message for message in messages if message["role"] in ("system", "developer")]
+    texts = [message.get("content") for message in system]
+    if not all(isinstance(text, str) for text in texts):
+        return messages
+    joined = {"role": "system", "content": "\n\n".join(filter(None, texts))}
+    return [joined, *(message for message in messages if message not in system)]
+
+
 def _as_engines_order_them(tools: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
     """vLLM rebuilds each tool before the chat template prints it, with its keys in this order."""
     for tool in tools:
@@ -169,6 +193,6 @@ def _as_engines_order_them(tools: list[dict[str, Any]]) -> Iterator[dict[str, An
         yield {"type": "function", "function": usual | strict}
 
 
-def _common_start(sequences: Sequence[Sequence[int]]) -> list[int]:
+def common_start(sequences: Sequence[Sequence[int]]) -> list[int]:
     columns = zip(*sequences, strict=False)
     return [column[0] for column in takewhile(lambda column: len(set(column)) == 1, columns)]

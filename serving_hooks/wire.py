@@ -19,6 +19,9 @@ MAX_PROMPT_TOKENS = 2**17
 MAX_UNSHARED_TOKENS = 16_384
 """How much of a voter's prompt, past what is shared already, goes to the detector."""
 MAX_SHARED_PREFIXES = 1024
+OPENING_LENGTHS = (*range(0, 2048, 64), *range(2048, 2**15 + 1, 256))
+"""The tokens that an opening's first so many digests cover."""
+DIGEST_BYTES = 8
 
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Name = Annotated[str, Meta(max_length=128)]
@@ -126,6 +129,17 @@ class Rendered(Report, frozen=True):
     """What the chat template prints before a chat's first message, and so in every prompt."""
 
 
+class Tokenized(Report, frozen=True):
+    """A declared request's tokens: one that was run under `salt`, or the answer to `AskTokens`."""
+
+    salt: Name
+    tokens: Tokens
+    error: Reason = ""
+
+    def __repr__(self) -> str:
+        return f"Tokenized(error={self.error!r})"
+
+
 class Publish(Report, frozen=True):
     """The head of one voter's prompt, less what the detector has had from its scope."""
 
@@ -171,6 +185,26 @@ class Reuse(Report, frozen=True):
     """Each account's prompt tokens, and those from its own cache and from seeds."""
 
 
+class Opening(Struct, frozen=True, array_like=True):
+    """The start of one prompt, with no text."""
+
+    account: Name
+    digests: Annotated[bytes, Meta(max_length=(len(OPENING_LENGTHS) - 1) * DIGEST_BYTES)]
+    num_cached_tokens: Count
+    num_lent_tokens: Count
+    """Where its loan ended, if it had one."""
+
+    def __post_init__(self) -> None:
+        if not self.digests or len(self.digests) % DIGEST_BYTES:
+            raise ValueError("a digest is cut short")
+
+
+class Openings(Report, frozen=True):
+    """Those of the latest prompts, under every policy but `isolated`."""
+
+    openings: Annotated[list[Opening], Meta(max_length=1024)]
+
+
 class Order(Struct, frozen=True, tag=str.lower):
     """From the detector to one engine. It applies only right after the one numbered before it."""
 
@@ -196,6 +230,13 @@ class Render(Order, frozen=True):
 
     version: Name
     templates: list[Template]
+
+
+class AskTokens(Order, frozen=True):
+    """A declared request that the engine's API cannot be asked about. It has no fields."""
+
+    salt: Name
+    request: Template
 
 
 class Shared(Struct, frozen=True):
@@ -240,10 +281,12 @@ class Renew(Order, frozen=True):
     """Random, and new each time the detector starts."""
     store: Name = ""
     """The id of its state, which the engine obeys from now on."""
+    opening_key: Annotated[bytes, Meta(max_length=64)] = b""
+    """The key of the digests in `Openings`. It is new each time the detector starts."""
 
 
-AnyReport = Hello | Pieces | Rendered | Publish | Reuse
-AnyOrder = AskPieces | AskAgain | Render | Share | Renew
+AnyReport = Hello | Pieces | Rendered | Tokenized | Publish | Reuse | Openings
+AnyOrder = AskPieces | AskAgain | AskTokens | Render | Share | Renew
 Message = TypeVar("Message")
 
 

@@ -9,8 +9,8 @@ import shutil
 import signal
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from safekv.capture import registries
 from safekv.capture.client import SHIPPED, Program, read_client
@@ -18,7 +18,7 @@ from safekv.capture.recorder import Json, capture
 from safekv.capture.sandbox import Installed, NoSandbox
 from safekv.commands import remote
 from safekv.errors import UserError
-from serving_hooks.templates import BOUNDARY
+from safekv.request_log.apis import convert
 
 _MAX_NAME_CHARS = 128
 _ANY_MODEL = "default"
@@ -107,7 +107,7 @@ def _capture_client(arguments: argparse.Namespace, path: Path, wanted: str | Non
                 _say(f"Running {name} twice")
                 rows += capture(name, client, model, installed, **_run_options(arguments))
         # Anyone can run a client, so its text is public whatever the tiers make of it.
-        if status := _deliver(arguments, rows, yes=True):
+        if status := _deliver(arguments, rows, is_public=True):
             return status
     for name in names.values() if is_update else ():
         for old in _other_releases(name, declared)[arguments.keep - 1 :]:
@@ -125,7 +125,7 @@ def _capture_command(arguments: argparse.Namespace) -> int:
     command = Program(command=(str(Path(found).absolute()), *words), variables=_SDK_VARIABLES)
     model = _models(arguments)[0]
     rows = capture(arguments.name, command, model, None, **_run_options(arguments))
-    return _deliver(arguments, rows, yes=arguments.yes)
+    return _deliver(arguments, rows, is_public=False)
 
 
 def _run_options(arguments: argparse.Namespace) -> dict[str, bool]:
@@ -149,9 +149,9 @@ def _other_releases(name: str, declared: list[str]) -> list[str]:
     return sorted(versions, key=lambda old: registries.release_order(versions[old]), reverse=True)
 
 
-def _deliver(arguments: argparse.Namespace, rows: list[Json], *, yes: bool) -> int:
+def _deliver(arguments: argparse.Namespace, rows: list[Json], *, is_public: bool) -> int:
     if not arguments.out:
-        return _declare(arguments, rows, yes=yes)
+        return _declare(arguments, rows, is_public=is_public)
     try:
         arguments.out.write_text("".join(json.dumps(row) + "\n" for row in rows))
     except OSError as error:
@@ -165,29 +165,14 @@ def _declared_names(arguments: argparse.Namespace) -> list[str]:
     return [one["name"] for one in declared if one["source"] == "command"]
 
 
-def _declare(arguments: argparse.Namespace, rows: list[Json], *, yes: bool) -> int:
-    """Gives `safekv declare` one request for each two rows, and returns its exit status."""
+def _declare(arguments: argparse.Namespace, rows: list[Json], *, is_public: bool) -> int:
     from safekv.commands import declare  # It loads the tiers, which --out does without.
 
-    for row, other in zip(rows[::2], rows[1::2], strict=True):
-        with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
-            print(json.dumps(_common(row, other)), file=file, flush=True)
-            flags = {"file": Path(file.name), "name": row["name"], "yes": yes, "model": None}
-            flags |= {"list": False, "json": False}
-            if status := declare.run(argparse.Namespace(**vars(arguments) | flags)):
-                return status
-    return 0
-
-
-def _common(value: Any, other: Any) -> Any:
-    """`value`, with each text cut and marked as private where it differs from that of `other`."""
-    if isinstance(value, dict) and isinstance(other, dict):
-        return {key: _common(value[key], other.get(key)) for key in value}
-    if isinstance(value, list) and isinstance(other, list):
-        return list(map(_common, value, other))
-    if isinstance(value, str) and value != other:
-        return os.path.commonprefix([value, str(other)]) + BOUNDARY  # noqa: RUF071
-    return value
+    try:
+        requests = [replace(one, name=row["name"]) for row in rows for one in convert(dict(row))]
+    except ValueError as error:
+        raise UserError(f"the recorded request cannot be read: {error}") from None
+    return declare.declare(arguments, declare.from_rows(requests, None), is_public=is_public)
 
 
 def _name(text: str) -> str:

@@ -16,6 +16,7 @@ from scheduler.views.obstacles import State
 from scheduler.views.rows import SortKey
 
 _OUTDATED = "an engine serves isolated until its hook is upgraded"
+_SEE_MISSED = "see `safekv status --prefixes --state missed`"
 _TABLE_ROWS = 100
 _FILTERS = ("state", "search", "sort", "limit")
 
@@ -61,11 +62,11 @@ def _print_name(answer: Mapping[str, Any]) -> None:
 
 
 def _print_prefixes(answer: Mapping[str, Any]) -> None:
-    headings = ("Prefix", "Name", "State", "Tokens", "Voters", "Borrowers", "Saved", "Lost")
+    headings = ("Prefix", "Name", "State", "Tokens", "Tenants", "Borrowers", "Saved", "Lost")
     if rows := answer["prefixes"]:
         print_table((*headings, "Last seen", "Note"), _prefix_rows(rows))
     else:
-        print("No prefix to show. One is listed once it is declared, or two voters have sent it.")
+        print("No prefix to show. One is listed once it is declared, or several tenants send it.")
     if len(rows) < answer["total"]:
         print(f"These are {len(rows):,} of {answer['total']:,} rows. --limit shows more.")
 
@@ -96,6 +97,7 @@ def _summary(status: Mapping[str, Any]) -> dict[str, object]:
         "Threshold": f"{status['threshold']['low']:.3g}",
         "Promoted blocks": f"{status['promoted_blocks']:,}",
         "Cached tokens": _cached(served),
+        "Missed tokens": (missed := status["missed_tokens"]) and f"{missed:,}; {_SEE_MISSED}",
         "Prompts": _counts(results),
         "Demotions": _counts(status["demotions"]),
         "Suspended": ", ".join(status["suspended"]),
@@ -135,6 +137,8 @@ def _prefix_rows(rows: Sequence[Mapping[str, Any]]) -> Iterator[Sequence[object]
 def _notes(row: Mapping[str, Any]) -> Iterator[str]:
     if row["declared"]:
         yield "declared"
+    if row["leaves"]:
+        yield f"leaves {row['leaves']} at token {row['leaves_at']:,}"
     if shared := row["shared_tokens"]:
         pinned = row["pinned_tokens"]
         yield "pinned" if pinned == shared else f"{pinned:,} of {shared:,} tokens pinned"

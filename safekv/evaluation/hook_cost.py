@@ -40,12 +40,15 @@ class Meter:
         self.seconds: dict[str, float] = defaultdict(float)
         self.ratios: dict[tuple[str, str], list[float]] = defaultdict(list)
         self.hashing_seconds: dict[str, list[float]] = defaultdict(list)
-        self.hits_as_planned = True
+        self.counting: dict[tuple[str, str], list[float]] = defaultdict(list)
+        self.hits_as_planned = self.has_counted = True
         for _ in range(num_prefixes):
             self.detector.promote(_text(draw, 4 * BLOCK_SIZE))
         self._run_seeds()
         self._time(self.hooked, "hasher", "hashing")
         self._time(self.hooked.scheduler, "step_hook", "hooked")
+        self._time(self.hook, "_count_opening", "counting")
+        self.hook.mailbox.openings.key = bytes(32)
         for name, rig in (("hooked", self.hooked), ("stock", self.stock)):
             for method in ("get_computed_blocks", "record_prefix_cache_stats"):
                 self._time(rig.scheduler.kv_cache_manager, method, name)
@@ -76,6 +79,10 @@ class Meter:
             self.hits_as_planned &= rig.serve(request) == num_cached * BLOCK_SIZE
         while self.hook.mailbox.take_publish():
             pass
+        started_at = time.thread_time()
+        self.has_counted &= bool(self.hook.mailbox.take_openings())
+        self.counting["link_thread", size].append((time.thread_time() - started_at) / hashing)
+        self.counting["engine_thread", size].append(seconds["counting"] / hashing)
         self.hashing_seconds[size].append(hashing)
         self.ratios[size, case].append((seconds["hooked"] - seconds["stock"]) / hashing)
 
@@ -122,6 +129,10 @@ def measure(folder: Path, num_rounds: int) -> dict[str, Any]:
         "by_tokens": worst,
         "by_tokens_pinned_prefixes_and_case": costs,
         "promotion_vs_engine_hashing": promotions,
+        "counting_vs_engine_hashing": {
+            thread: {size: median(meters[_MANY].counting[thread, size]) for size in _SIZES}
+            for thread in ("engine_thread", "link_thread")
+        },
         "engine_hashing_us": {
             size: 1e6 * median(seconds) for size, seconds in meters[_MANY].hashing_seconds.items()
         },
@@ -130,6 +141,7 @@ def measure(folder: Path, num_rounds: int) -> dict[str, Any]:
         "rounds": num_rounds,
         "gates": {
             "hits_as_planned": all(meter.hits_as_planned for meter in meters.values()),
+            "openings_counted": all(meter.has_counted for meter in meters.values()),
             "no_faults": not any(meter.hook.counters["hook_faults"] for meter in meters.values()),
             "other_prefixes_pinned": all(
                 sum(pin.tokens > 0 for pin in meter.hook.hello().pins.values()) == number

@@ -8,7 +8,7 @@ from scheduler.jobs import Stop
 from scheduler.request import Request
 from scheduler.tree import Node
 
-State = Literal["shared", "waiting", "reading", "stopped", "demoted"]
+State = Literal["shared", "waiting", "reading", "stopped", "demoted", "missed"]
 
 
 class Obstacle(NamedTuple):

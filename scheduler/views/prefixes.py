@@ -12,6 +12,7 @@ from scheduler.listing import Listed
 from scheduler.names import PrefixName
 from scheduler.request import Request
 from scheduler.tree import ID_BYTES, Node, block_id, head, num_blocks, num_common
+from scheduler.views.missed import Missed
 from scheduler.views.obstacles import find_obstacle
 from scheduler.views.pins import num_pinned
 from scheduler.views.rows import Chain, Row, chains, first_of_row, is_listed, num_tenants, row_id
@@ -51,9 +52,10 @@ class _Use:
 
 
 class PrefixList:
-    def __init__(self, core: Core) -> None:
+    def __init__(self, core: Core, missed: Missed) -> None:
         self._core = core
-        self._declared_use: defaultdict[bytes, _Use] = defaultdict(_Use)
+        self._missed = missed
+        self.declared_use: defaultdict[bytes, _Use] = defaultdict(_Use)
         self._loans: defaultdict[tuple[Model, bytes, int], _Use] = defaultdict(_Use)
         """By the blocks up to a loan's end, and the first of them that it lent."""
         self._forgot_at = core.clock()
@@ -63,7 +65,7 @@ class PrefixList:
             return
         loan, now = event.loan, self._core.clock()
         if listed.declared:
-            use = self._declared_use[listed.declared.id]
+            use = self.declared_use[listed.declared.id]
         else:
             ids = head(listed.ids, loan.stop)
             use = self._loans[event.engine.model, ids, max(0, loan.stop - loan.num_blocks)]
@@ -94,8 +96,8 @@ class PrefixList:
         return self.id_at(event.engine.model, listed.ids, event.loan.stop - 1)
 
     def rows(self) -> list[Row]:
-        """The declared prefixes, and then each of the voters' rows before its branches."""
-        return [place.row for place in self.places()]
+        """The declared prefixes, each of the voters' rows before its branches, and the missed."""
+        return [*(place.row for place in self.places()), *self._missed.rows()]
 
     def places(self) -> list[Place]:
         places = [*map(self._declared_place, self._core.engines.declared), *self._voters_places()]
@@ -136,7 +138,7 @@ class PrefixList:
         return list(longest.values())
 
     def _declared_place(self, declared: Declared) -> Place:
-        use, now = self._declared_use[declared.id], self._core.clock()
+        use, now = self.declared_use[declared.id], self._core.clock()
         use.see(now, use.last_seen or now)
         row = _new_row(declared.id.hex(), declared.model, 0, num_blocks(declared.ids), [use])
         row.name, row.declared, row.shared_tokens = declared.name, True, row.tokens

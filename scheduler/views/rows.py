@@ -27,7 +27,7 @@ class Row:
     tokens: int
     shared_tokens: int
     tenants: int
-    """The voters that have sent it."""
+    """The voters that have sent it, or for a missed opening all the accounts."""
     votes: int
     borrowers: int
     saved_tokens: int
@@ -48,8 +48,12 @@ class Row:
     lost_tokens: int = 0
     """What each borrower would gain without that stop."""
     lost_savings: int = 0
-    """`lost_tokens` for each voter but the first. What other tenants send is not known."""
+    """`lost_tokens` for each voter but the first. If missed, all tokens computed again."""
     demotion: str | None = None
+    leaves: str | None = None
+    """For a missed opening, the declared prefix with which it begins."""
+    leaves_at: int | None = None
+    """The token at which the two part."""
 
 
 class Chain(NamedTuple):

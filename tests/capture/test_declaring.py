@@ -22,7 +22,8 @@ def detector(monkeypatch):
             declared[body["name"]] = body
         elif path == "/v1/undeclare":
             del declared[body["name"]]
-        rows = [{"name": n, "source": "command", "tokens": 1, "engines": 1} for n in declared]
+        figures = dict.fromkeys(("tokens", "engines", "pinned", "borrowers", "saved_tokens"), 1)
+        rows = [{"name": n, "source": "command", "made_by": [], **figures} for n in declared]
         engines = [{"model": m, "connected": False, "declared_errors": []} for m in ("m", "n")]
         return {"declared": rows, "engines": engines}
 
@@ -35,7 +36,7 @@ def detector(monkeypatch):
 def installs(detector, monkeypatch):
     """The versions that get installed. The newest is 1.10.0, and no client is run."""
 
-    def declare(arguments, rows, yes):
+    def declare(arguments, rows, is_public):
         detector[0].update({row["name"]: row for row in rows})
         return 0
 
@@ -47,11 +48,12 @@ def installs(detector, monkeypatch):
     return versions
 
 
-def test_only_what_both_runs_sent_is_declared(namespaces, detector):
+def test_both_runs_are_declared_under_one_name(namespaces, detector):
     declared, run = detector
     assert run("--yes", "--name", "app", "--", sys.executable, STAND_IN, "{question}") == 0
-    system = {"role": "system", "content": "You fix code. You are <<private>>"}
-    assert declared["app"]["messages"] == [system]
+    systems = {body["messages"][0]["content"] for body in declared["app"]["requests"]}
+    assert len(systems) == 2
+    assert all(system.startswith("You fix code. You are ") for system in systems)
 
 
 def test_the_daily_job_installs_once_for_all_models_and_then_does_nothing(detector, installs):
@@ -80,7 +82,7 @@ def test_the_interactive_mode_is_a_client_of_its_own(detector, installs):
 def test_a_failed_capture_removes_nothing(detector, installs, monkeypatch):
     declared, run = detector
     declared["pi@1.9.0 linux m"] = {}
-    monkeypatch.setattr(command, "_declare", lambda *_, yes: 1)
+    monkeypatch.setattr(command, "_declare", lambda *_, is_public: 1)
     assert run("pi", "--model", "m", "--keep", 1) == 1
     assert list(declared) == ["pi@1.9.0 linux m"]
 

@@ -55,3 +55,22 @@ tests:
             exp_annotations:
               summary: An engine has an old hook, so it serves isolated.
               description: Upgrade safekv-hook beside it.
+
+  - name: missed openings count against the prefill that isolation leaves
+    interval: 1m
+    input_series:
+      - {series: 'safekv_missed_tokens_total{instance="stale"}', values: 0+10x130}
+      - {series: 'safekv_served_tokens_total{instance="stale", kind="prompt"}', values: 0+1000x130}
+      - {series: 'safekv_served_tokens_total{instance="stale", kind="own"}', values: 0+900x130}
+      - {series: 'safekv_missed_tokens_total{instance="current"}', values: 0+1x130}
+      - {series: 'safekv_served_tokens_total{instance="current", kind="prompt"}', values: 0+1000x130}
+      - {series: 'safekv_served_tokens_total{instance="current", kind="own"}', values: 0+900x130}
+    alert_rule_test:
+      - {alertname: SafeKVMissingOpenings, eval_time: 30m, exp_alerts: []}
+      - alertname: SafeKVMissingOpenings
+        eval_time: 130m
+        exp_alerts:
+          - exp_labels: {severity: info, instance: stale}
+            exp_annotations:
+              summary: 10% of prefill is common text that is not shared.
+              description: See `safekv status --prefixes --state missed`, and capture or declare it.

@@ -120,7 +120,11 @@ async def test_an_operator_demotes_and_lifts(up, tmp_path):
 async def test_a_declared_prompt_is_shared_with_no_votes_and_past_what_is_flagged(up, tmp_path):
     request, system = tmp_path / "agent.json", f"Try the card 4111 1111 1111 1111. {RULES[1]}"
     request.write_text(json.dumps({"system": system, "messages": [], "max_tokens": 1}))
-    assert "4111" in up.run("declare", request).stderr
+    refused = up.run("declare", request)
+    assert (refused.returncode, "4111" in refused.stderr) == (1, True)
+    assert up.json("declare", "--list") == {"declared": []}
+    request.write_text(json.dumps({"messages": [{"role": "system", "content": system}]}))
+    assert up.json("declare", request, "--yes")["declared"][0]["made_by"] == ["engine"]
     await up.ask("a", system)
     assert (await up.ask("b", system))[0] >= 64
     assert up.json("declare", "--remove", "agent") == {"declared": []}

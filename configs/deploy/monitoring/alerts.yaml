@@ -117,6 +117,18 @@ groups:
         annotations:
           summary: Prompts are dropped before their time, so votes have less time to gather.
           description: Raise `detector.max_held_bytes`.
+      - alert: SafeKVMissingOpenings
+        expr: >-
+          rate(safekv_missed_tokens_total[1h])
+          / ignoring(kind) (
+            rate(safekv_served_tokens_total{kind="prompt"}[1h])
+            - ignoring(kind) rate(safekv_served_tokens_total{kind="own"}[1h])
+          ) > 0.05
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of prefill is common text that is not shared."
+          description: See `safekv status --prefixes --state missed`, and capture or declare it.
       - alert: SafeKVTier3NotCalibrated
         expr: safekv_uncalibrated_replicas > 0
         for: 15m
