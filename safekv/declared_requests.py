@@ -14,7 +14,7 @@ from safekv.gateway.settings import GatewaySettings, Upstream
 from safekv.request_log.apis import as_chat, convert
 from safekv.request_log.declarations import _with_other_questions
 from safekv.request_log.engine import _PROMPT_FIELDS, _ROUTES, Engine
-from safekv.request_log.renderer import as_sent, well_formed
+from safekv.request_log.renderer import _NOT_VARIABLES, as_sent, well_formed
 from safekv.request_log.request import BadRow, Json, Request
 from serving_hooks.templates import BOUNDARY, Template
 
@@ -92,12 +92,16 @@ class GatewayApi:
 
     def as_template(self, body: Json) -> Template:
         request, fields = convert(dict(body))[0], dict[str, object](name="the request")
-        options = request.template_options
+        options = {
+            name: value
+            for name, value in request.template_options.items()
+            if not (name in _TURN_OPTIONS or _NOT_VARIABLES.fullmatch(name))
+        }
         if request.is_chat:
             fields |= {
                 "messages": list(map(as_sent, request.messages)),
                 "tools": request.tools or [],
-                "chat_template_kwargs": {k: options[k] for k in options if k not in _TURN_OPTIONS},
+                "chat_template_kwargs": options,
             }
         else:
             fields["text"] = request.prompt

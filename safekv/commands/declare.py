@@ -99,7 +99,8 @@ def declare(
         _say(f"The engine did not make the tokens of {guessed}{cause}.")
         _say("The tokenizer's own chat template did, so requests may not match them.")
     _print(arguments, answer)
-    return 0
+    has_failed = any(one["name"] in names and not one["tokens"] for one in answer["declared"])
+    return int(has_errors and has_failed)
 
 
 def _read(path: Path, name: str | None) -> list[Declaration]:

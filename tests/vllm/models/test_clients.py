@@ -13,18 +13,16 @@ import time
 import httpx
 import pytest
 from aiohttp import web
-from transformers import AutoTokenizer
 
 from safekv.capture import registries
 from safekv.capture.client import SHIPPED, read_client
 from safekv.capture.sandbox import Installed, User, started
 from safekv.evaluation.vllm_models import save_model
-from safekv.evaluation.vllm_server import MODEL, launch
+from safekv.evaluation.vllm_server import BLOCK_SIZE, MODEL, launch
 from tests.system.conftest import service  # noqa: F401
 
 CLIENTS = os.environ.get("SAFEKV_TEST_CLIENTS", "").split()
 TENANT = User("carol", 1500, "src/billing", "Europe/Paris", "Fix the failing test in invoice.py.")
-NUM_PROBES = 10
 MAX_TOKENS = 2**17  # Hermes asks for an answer of up to half of this.
 # The tokenizer's own template prints no tools, and they are most of what a client sends.
 TEMPLATE = """\
@@ -35,6 +33,27 @@ TEMPLATE = """\
 {{ message.content }}<|im_end|>
 {% endfor %}{% if add_generation_prompt %}<|im_start|>assistant
 {% endif %}"""
+SYSTEM = "Leave fields such as {{title}} as they are. " * 30
+TOOL = {"name": "read_file", "description": "Reads a file. " * 30}
+SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}}
+QUESTION = {"role": "user", "content": "Hello"}
+REQUESTS = {
+    "completions": {"prompt": f"Completions. {SYSTEM}"},
+    "responses": {
+        "instructions": f"Responses. {SYSTEM}",
+        "input": [{"role": "developer", "content": SYSTEM}, QUESTION],
+    },
+    "messages": {
+        "system": SYSTEM,
+        "tools": [TOOL | {"input_schema": SCHEMA, "defer_loading": True}],
+        "messages": [QUESTION],
+        "max_tokens": 1,
+    },
+    "chat": {
+        "tools": [{"type": "function", "function": TOOL | {"parameters": SCHEMA}}],
+        "messages": [{"role": "developer", "content": SYSTEM}, QUESTION],
+    },
+}
 
 pytestmark = pytest.mark.timeout(1800)
 
@@ -55,6 +74,17 @@ class Deployment:
         url = self.gateway + path
         return httpx.request(method, url, json=body, headers=headers, timeout=600, trust_env=False)
 
+    def pinned(self, start):
+        """The name and tokens of the prefix whose name begins so, once the engine lends it."""
+        for _ in range(60):
+            listed = json.loads(self.safekv("declare", "--list", "--json"))["declared"]
+            [declared] = [one for one in listed if one["name"].startswith(start)]
+            if declared["pinned"]:
+                break
+            time.sleep(10)
+        assert (declared["pinned"], declared["made_by"]) == (1, ["engine"]), self.safekv("status")
+        return declared["name"], declared["tokens"]
+
     def usage(self, tenant):
         """Its prompt tokens and borrowed tokens, once the engine has reported them."""
         for _ in range(30):
@@ -69,33 +99,32 @@ class Deployment:
 def deployment(service, link, tmp_path_factory):  # noqa: F811
     folder = tmp_path_factory.mktemp("model")
     save_model(folder, "windows", sliding_window=None, max_position_embeddings=MAX_TOKENS)
-    AutoTokenizer.from_pretrained(MODEL, chat_template=TEMPLATE).save_pretrained(folder)
-    (folder / "chat_template.jinja").write_text(TEMPLATE)
-    options = [f"--tokenizer={folder}", f"--max-model-len={MAX_TOKENS}"]
+    (template := folder / "template.jinja").write_text(TEMPLATE)
+    options = [f"--chat-template={template}", f"--max-model-len={MAX_TOKENS}"]
     options += ["--enable-auto-tool-choice", "--tool-call-parser=hermes"]
     options += ['--override-generation-config={"max_new_tokens": 1}']
     with launch(detector=link, weights=folder, options=options) as server:
         server.wait_until_ready()
-        probes = [f"{client}-probe-{n}" for client in CLIENTS for n in range(NUM_PROBES)]
+        tenants = [{"name": name} for name in (*CLIENTS, *REQUESTS)]
         gateway = {"port": 0, "upstream": server.url, "check_upstream": False}
-        gateway |= {"default_policy": "borrows", "tenants": [{"name": n} for n in CLIENTS + probes]}
+        gateway |= {"default_policy": "borrows", "tenants": tenants}
         settings = {"gateway": gateway, "detector": {"listen": link, "tier3": {"enabled": False}}}
         (config := folder / "safekv.yaml").write_text(json.dumps(settings))
         with service("up", "--config", config) as (_, ready_file, _):
             yield Deployment(ready_file)
 
 
-def wait_until_lent(deployment, client, row, num_tokens):
-    """Each probe is a new tenant, as one that has sent the prefix would hit its own copy."""
-    path = "responses" if "input" in row else "messages" if "system" in row else "chat/completions"
-    body = {key: row[key] for key in row if key not in ("name", "tenant", "timestamp")}
-    for number in range(NUM_PROBES):
-        probe = f"{client}-probe-{number}"
-        reply = deployment.send(probe, "POST", f"/v1/{path}", body)
+def test_a_declared_request_matches_itself_on_every_api(deployment, tmp_path):
+    rows = (json.dumps(body | {"name": name}) for name, body in REQUESTS.items())
+    (log := tmp_path / "log.jsonl").write_text("\n".join(rows))
+    deployment.safekv("declare", log, "--yes")
+    for name, body in REQUESTS.items():
+        _, num_declared = deployment.pinned(name)
+        path = "/v1/chat/completions" if name == "chat" else f"/v1/{name}"
+        reply = deployment.send(name, "POST", path, body | {"model": MODEL})
         assert reply.status_code == 200, reply.text
-        if (borrowed := deployment.usage(probe)[1]) >= 0.9 * num_tokens:
-            return
-    raise AssertionError(f"a captured request borrows {borrowed} of its own {num_tokens} tokens")
+        sent, borrowed = deployment.usage(name)
+        assert sent - BLOCK_SIZE < num_declared < borrowed + BLOCK_SIZE
 
 
 async def first_request(deployment, tenant, run):
@@ -127,27 +156,21 @@ async def first_request(deployment, tenant, run):
 def test_a_new_tenants_first_request_borrows_what_was_captured(name, deployment, tmp_path, capsys):
     stem = name.removesuffix("-terminal")
     terminal = stem != name
-    options = ["--model", MODEL, *["--terminal"] * terminal]
-    deployment.safekv("capture", stem, *options)
-    listed = json.loads(deployment.safekv("declare", "--list", "--json"))["declared"]
-    [declared] = [one for one in listed if one["name"].startswith(f"{name}@")]
-    assert declared["tokens"] > 500
-    release, log = declared["name"].split()[0], tmp_path / "rows.jsonl"
-    version = release.partition("@")[2]
-    deployment.safekv("capture", f"{stem}@{version}", *options, "--out", log)
-    row = json.loads(log.read_text().splitlines()[0])
-    wait_until_lent(deployment, name, row, declared["tokens"])
+    deployment.safekv("capture", stem, "--model", MODEL, *["--terminal"] * terminal)
+    declared, num_declared = deployment.pinned(f"{name}@")
+    assert num_declared > 500
+    release = declared.split()[0]
 
     client = read_client(SHIPPED[stem])
     if terminal:
         client = client.model_copy(update={"command": client.terminal_command})
     installed = Installed(tmp_path / "client", registries.runtime_folders(client))
-    registries.install(client, version, installed.folder)
+    registries.install(client, release.partition("@")[2], installed.folder)
     with started(client, TENANT, MODEL, installed, terminal=terminal) as run:
         reply = asyncio.run(first_request(deployment, name, run))
     assert reply.status_code == 200, reply.text
 
     sent, borrowed = deployment.usage(name)
     with capsys.disabled():
-        print(f"\n{release}: sent {sent:,}, declared {declared['tokens']:,}, borrowed {borrowed:,}")
-    assert 0.9 * declared["tokens"] <= borrowed < sent
+        print(f"\n{release}: sent {sent:,}, declared {num_declared:,}, borrowed {borrowed:,}")
+    assert 0.9 * num_declared <= borrowed < sent
