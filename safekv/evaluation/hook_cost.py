@@ -48,7 +48,6 @@ class Meter:
         self._time(self.hooked, "hasher", "hashing")
         self._time(self.hooked.scheduler, "step_hook", "hooked")
         self._time(self.hook, "_count_opening", "counting")
-        self.hook.mailbox.openings.key = bytes(32)
         for name, rig in (("hooked", self.hooked), ("stock", self.stock)):
             for method in ("get_computed_blocks", "record_prefix_cache_stats"):
                 self._time(rig.scheduler.kv_cache_manager, method, name)
@@ -79,7 +78,7 @@ class Meter:
             self.hits_as_planned &= rig.serve(request) == num_cached * BLOCK_SIZE
         while self.hook.mailbox.take_publish():
             pass
-        started_at = time.thread_time()
+        self.hook.mailbox.openings.key, started_at = bytes(32), time.thread_time()
         self.has_counted &= bool(self.hook.mailbox.take_openings())
         self.counting["link_thread", size].append((time.thread_time() - started_at) / hashing)
         self.counting["engine_thread", size].append(seconds["counting"] / hashing)
