@@ -12,9 +12,9 @@ import msgspec
 from safekv.errors import UserError
 from safekv.gateway.settings import GatewaySettings, Upstream
 from safekv.request_log.apis import as_chat, convert
-from safekv.request_log.declarations import _with_other_questions
-from safekv.request_log.engine import _PROMPT_FIELDS, _ROUTES, Engine
-from safekv.request_log.renderer import _NOT_VARIABLES, as_sent, well_formed
+from safekv.request_log.declarations import with_other_questions
+from safekv.request_log.engine import PROMPT_FIELDS, ROUTES, Engine
+from safekv.request_log.renderer import NOT_VARIABLES, as_sent, well_formed
 from safekv.request_log.request import BadRow, Json, Request
 from serving_hooks.templates import BOUNDARY, Template
 
@@ -47,7 +47,7 @@ def _asking(rows: Sequence[Request]) -> Iterator[Request]:
         if not row.is_chat:
             yield row
             continue
-        first, second = _with_other_questions(row, is_single)
+        first, second = with_other_questions(row, is_single)
         if is_single and len(first.messages) == 1 and not first.tools:
             raise BadRow(row.place, "it has no system prompt and no tools to declare")
         yield from (first, second) if row is shortest else (first,)
@@ -58,7 +58,7 @@ def _prompt_fields(request: Request) -> Json:
         rest = {key: value for key, value in (request.body or {}).items() if key != "text"}
         request = replace(request, body=rest | {"prompt": request.prompt})
     body = request.body if request.body and not request.has_media else as_chat(request)
-    return {key: body[key] for key in _PROMPT_FIELDS if body.get(key) is not None}
+    return {key: body[key] for key in PROMPT_FIELDS if body.get(key) is not None}
 
 
 class GatewayApi:
@@ -95,7 +95,7 @@ class GatewayApi:
         options = {
             name: value
             for name, value in request.template_options.items()
-            if not (name in _TURN_OPTIONS or _NOT_VARIABLES.fullmatch(name))
+            if not (name in _TURN_OPTIONS or NOT_VARIABLES.fullmatch(name))
         }
         if request.is_chat:
             fields |= {
@@ -150,7 +150,7 @@ class _HookedEngine(Engine):
 
     def _token_ids(self, request: Request, api: str, body: Json, note: str = "") -> list[int]:
         """Empty if the hook reports them."""
-        route = _ROUTES[api]
+        route = ROUTES[api]
         limited = body | {"max_output_tokens" if api == "responses" else "max_tokens": 1}
         if self._is_chosen:
             if answer := self._call(f"{route}/render", limited):

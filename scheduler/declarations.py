@@ -19,7 +19,7 @@ from serving_hooks import wire
 from serving_hooks.blocks import Model
 from serving_hooks.templates import Template
 
-_TEMPLATES, _REQUESTS = "declared", "declared requests"
+_TEMPLATES, _REQUESTS, _ORDER = "declared", "declared requests", "declared order"
 _CAPTURE = re.compile(r"(?P<client>[^@\s]+)@(?P<version>\d\S*)(?P<rest>.*)")
 
 
@@ -68,11 +68,14 @@ class Declarations:
         self._tree = tree
         self._declared = lru_cache(wire.MAX_SHARED_PREFIXES)(self._new_declared)
         self.added: dict[str, Template | Requests] = {}
-        """By `safekv declare`."""
+        """By `safekv declare`, the oldest first."""
         for name, row in store.load(_TEMPLATES).items():
             self.added[name] = msgspec.json.decode(row, type=Template)
         for name, row in store.load(_REQUESTS).items():
             self.added[name] = msgspec.json.decode(row, type=Requests)
+        for name in msgspec.json.decode(store.load(_ORDER).get("names", b"[]"), type=list[str]):
+            if name in self.added:
+                self.added[name] = self.added.pop(name)
         self.from_file: Sequence[Template] = ()
         self._changed()
 
@@ -90,6 +93,7 @@ class Declarations:
             self.remove(one.name)
         self.added[one.name] = one
         self._save(one)
+        self._store.save(_ORDER, {"names": msgspec.json.encode(list(self.added))})
         self._changed()
 
     def remove(self, name: str) -> None:
@@ -118,7 +122,8 @@ class Declarations:
         for one in self.requests:
             if (made := one.tokens_for(model)) and made.tokens:
                 prefixes.append((one.name, made.tokens))
-        ranks = rank_names([name for name, _ in prefixes])
+        from_files = [name for name, _ in prefixes if name not in self.added]
+        ranks = rank_names([*from_files, *reversed(self.added)])
         prefixes.sort(key=lambda prefix: ranks[prefix[0]])
         return [self._declared(name, model, tokens) for name, tokens in prefixes]
 
@@ -139,17 +144,15 @@ def _table_of(one: Template | Requests) -> str:
     return _TEMPLATES if isinstance(one, Template) else _REQUESTS
 
 
-def rank_names(names: Sequence[str]) -> dict[str, tuple[int, str]]:
-    """Those declared by hand come first, then each client's newest capture, then older ones.
+def rank_names(names: Sequence[str]) -> dict[str, int]:
+    """Each name's place: those declared by hand, each client's newest capture, then older ones.
 
-    A capture is named `CLIENT@VERSION`, and perhaps more. The name breaks ties, so that a restart
-    does not change the order.
+    A capture is named `CLIENT@VERSION`, and perhaps more. Equals keep the order that they have.
     """
-    ranks, releases = {name: (0, name) for name in names}, dict[str, list[re.Match[str]]]()
-    for capture in filter(None, map(_CAPTURE.fullmatch, ranks)):
+    ages, releases = dict.fromkeys(names, 0), dict[str, list[re.Match[str]]]()
+    for capture in filter(None, map(_CAPTURE.fullmatch, ages)):
         releases.setdefault(capture["client"] + capture["rest"], []).append(capture)
     for captures in releases.values():
         captures.sort(key=lambda one: list(map(int, re.findall(r"\d+", one["version"]))))
-        for age, capture in enumerate(reversed(captures), 1):
-            ranks[capture.string] = age, capture.string
-    return ranks
+        ages |= {capture.string: age for age, capture in enumerate(reversed(captures), 1)}
+    return {name: place for place, name in enumerate(sorted(ages, key=ages.__getitem__))}

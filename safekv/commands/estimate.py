@@ -152,7 +152,12 @@ def _setup(
     prefixes += declared.from_log(arguments.declared, traffic) if arguments.declared else []
     block_size = arguments.block_size or settings.engine.block_size
     return Setup(
-        block_size, settings.detector.min_tenants, arguments.cache_tokens, voters, prefixes
+        block_size,
+        settings.detector.min_tenants,
+        settings.detector.vote_seconds,
+        arguments.cache_tokens,
+        voters,
+        prefixes,
     )
 
 

@@ -1,7 +1,6 @@
 """One engine's pins in a replay: which shared blocks are on offer, and what their seeds cost."""
 
 import math
-import re
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -9,8 +8,8 @@ from typing import NamedTuple
 
 from safekv.estimate.tree import Node
 from safekv.estimate.votes import Votes
+from scheduler.declarations import rank_names
 
-_VERSION = re.compile(r"(?<=.)@[^\s/]+")
 _RANK_SECONDS = 60
 """Promotions lapse, and change places in a full reserve, at most this often."""
 
@@ -70,12 +69,7 @@ class Pins:
 
     def _in_order(self) -> Iterator[list[int]]:
         """Declarations by hand, each client's newest capture, older captures, and promotions."""
-        ranks, clients = {}, set()
-        for name in reversed(self._declared):
-            client = _VERSION.sub("", name, count=1)
-            ranks[name] = 0 if client == name else 2 if client in clients else 1
-            clients |= set() if client == name else {client}
-        yield from (self._declared[name] for name in sorted(ranks, key=ranks.__getitem__))
+        yield from map(self._declared.__getitem__, rank_names(list(reversed(self._declared))))
         by_use = sorted(self._promoted, key=lambda last: -self._votes.uses[last])
         yield from map(self._promoted.__getitem__, by_use)
 

@@ -10,15 +10,14 @@ from safekv.estimate.pins import Declared, Pins
 from safekv.estimate.stops import Stops
 from safekv.estimate.traffic import Arrival
 from safekv.estimate.votes import Votes
-
-RESERVE = 0.2
-"""The share of the cache that pins may take."""
+from serving_hooks.settings import HookSettings
 
 
 @dataclass(frozen=True)
 class Setup:
     block_size: int
     min_tenants: int
+    vote_seconds: float
     cache_tokens: int | None = None
     """None for a cache that never fills."""
     voters: Collection[str] | None = None
@@ -83,8 +82,14 @@ def without_safekv(arrivals: Sequence[Arrival], setup: Setup, *, is_global: bool
 
 def with_safekv(arrivals: Sequence[Arrival], setup: Setup, stops: Stops) -> Replay:
     cache, size, cached = _Cache(setup), setup.block_size, []
-    votes = Votes([a for a in arrivals if setup.votes(a.tenant)], stops, setup.min_tenants, size)
-    pins = Pins(setup.declared, votes, size, setup.blocks_in(RESERVE))
+    votes = Votes(
+        [a for a in arrivals if setup.votes(a.tenant)],
+        stops,
+        setup.min_tenants,
+        setup.vote_seconds,
+        size,
+    )
+    pins = Pins(setup.declared, votes, size, setup.blocks_in(HookSettings().reserve))
     for arrival in arrivals:
         blocks = arrival.node.blocks(size).tolist()
         pins.advance(arrival.time)

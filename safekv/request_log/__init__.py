@@ -1,6 +1,5 @@
 """Reads request logs, and turns each request into the prompt that an engine would see."""
 
-from safekv.request_log.declared import declared_prefix
 from safekv.request_log.engine import Engine
 from safekv.request_log.reader import read_log, read_requests
 from safekv.request_log.renderer import Rendered, Renderer
@@ -12,7 +11,6 @@ __all__ = [
     "Rendered",
     "Renderer",
     "Request",
-    "declared_prefix",
     "read_log",
     "read_requests",
 ]

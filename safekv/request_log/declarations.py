@@ -41,12 +41,12 @@ def declared_tokens(rows: list[Request], tokenize: Tokenize) -> list[int]:
         raise BadRow(first.place, "it has no system prompt and no tools to declare")
     # The earliest question bounds them all, and a row of a longer chat has it later.
     shortest = min(rows, key=lambda row: len(row.messages))
-    prompts = map(tokenize, [*rows, *_with_other_questions(shortest, is_single)])
+    prompts = map(tokenize, [*rows, *with_other_questions(shortest, is_single)])
     columns = zip(*prompts, strict=False)
     return [column[0] for column in takewhile(lambda column: len(set(column)) == 1, columns)]
 
 
-def _with_other_questions(row: Request, is_single: bool) -> Iterator[Request]:
+def with_other_questions(row: Request, is_single: bool) -> Iterator[Request]:
     if not (row.is_chat and row.body):
         return
     key = "input" if row.api == "responses" else "messages"

@@ -21,14 +21,14 @@ from safekv.errors import UserError
 from safekv.request_log.apis import as_chat, convert
 from safekv.request_log.request import BadRow, Json, Request
 
-_ROUTES = {
+ROUTES = {
     "chat": "/v1/chat/completions",
     "completions": "/v1/completions",
     "responses": "/v1/responses",
     "anthropic": "/v1/messages",
 }
 # Only the fields that shape a prompt are sent: others could store, stream or transfer something.
-_PROMPT_FIELDS = (
+PROMPT_FIELDS = (
     *("messages", "system", "input", "instructions", "prompt", "documents", "tools", "tool_choice"),
     *("reasoning", "reasoning_effort", "thinking", "output_config", "response_format", "text"),
     *("chat_template_kwargs", "add_generation_prompt", "continue_final_message"),
@@ -77,7 +77,7 @@ class Engine:
         is_as_sent = request.body is not None and not request.has_media
         api = request.api if is_as_sent else "chat"
         body = request.body if request.body and is_as_sent else as_chat(request)
-        body = {key: body[key] for key in _PROMPT_FIELDS if body.get(key) is not None}
+        body = {key: body[key] for key in PROMPT_FIELDS if body.get(key) is not None}
         try:
             return self._token_ids(request, api, body | {"model": self.model["id"]})
         except ValueError as error:
@@ -94,7 +94,7 @@ class Engine:
             raise UserError(f"{self.url} does not turn tokens into text at /detokenize") from None
 
     def _token_ids(self, request: Request, api: str, body: Json, note: str = "") -> list[int]:
-        route = _ROUTES[api]
+        route = ROUTES[api]
         limited = body | {"max_output_tokens" if api == "responses" else "max_tokens": 1}
         if answer := self._call(f"{route}/render", limited):
             answer = answer[0] if api == "completions" else answer

@@ -15,7 +15,7 @@ from safekv.request_log.request import MEDIA, BadRow, Json, Request
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # A request could otherwise run a template of its own here, or change what is returned.
-_NOT_VARIABLES = re.compile(r"chat_template|token\w*|return_\w+|padding|truncation|max_length")
+NOT_VARIABLES = re.compile(r"chat_template|token\w*|return_\w+|padding|truncation|max_length")
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +60,7 @@ class Renderer:
         options = {"add_generation_prompt": True} | {
             name: value
             for name, value in request.template_options.items()
-            if not _NOT_VARIABLES.fullmatch(name)
+            if not NOT_VARIABLES.fullmatch(name)
         }
         if request.timestamp is not None and "strftime_now" in str(self.tokenizer.chat_template):
             with suppress(BadRow, ValueError):

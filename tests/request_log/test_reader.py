@@ -12,14 +12,12 @@ from hypothesis import strategies as st
 from safekv.errors import UserError
 from safekv.request_log import (
     Renderer,
-    declared_prefix,
     read_log,
     read_requests,
     rows,
 )
 from safekv.request_log.declarations import declarations
 from safekv.request_log.times import readings, settle
-from serving_hooks.templates import render
 from tests.request_log.samples import CARD, MODEL, TEMPLATE, conversation, write
 
 CHAT = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": CARD}]
@@ -237,15 +235,6 @@ def test_a_request_cannot_bring_its_own_template(tmp_path, renderer):
     body = {"messages": CHAT, "chat_template_kwargs": {"chat_template": "x", "tokenize": True}}
     (request,) = read_requests(write(tmp_path, "a.jsonl", [body]))
     assert CARD in renderer.render(request).text
-
-
-def test_a_declared_prefix_is_the_head_of_its_request(tmp_path, renderer):
-    bodies = conversation(system="Answer in plain words. " * 9, question="QUESTION").values()
-    for request in read_requests(write(tmp_path, "a.jsonl", bodies)):
-        prefix = render(declared_prefix(request, "agent"), renderer.tokenizer).token_ids
-        assert prefix == renderer.token_ids(request)[: len(prefix)]
-        text = renderer.tokenizer.decode(prefix)
-        assert ('"find"' in text, text.count("plain"), "QUESTION" in text) == (True, 9, False)
 
 
 @pytest.mark.parametrize("api", ["chat", "anthropic", "responses"])

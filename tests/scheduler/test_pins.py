@@ -67,7 +67,17 @@ def test_declarations_come_first_and_then_the_most_voters_and_the_rest_is_report
 def test_each_clients_newest_capture_comes_before_any_older_one():
     names = ["pi@1.9 linux", "codex@0.9 linux", "support", "pi@1.10 linux", "codex@0.8 mac"]
     ranks = rank_names(names)
-    assert sorted(names, key=ranks.get) == [names[n] for n in (2, 4, 1, 3, 0)]
+    assert sorted(names, key=ranks.get) == [names[n] for n in (2, 1, 3, 4, 0)]
+
+
+def test_the_latest_declaration_has_first_claim_also_after_a_restart():
+    world = declaring(
+        {name: f"{text} " for name, text in zip("bca", GUESSES, strict=False)}, max_blocks=5 * 20
+    )
+    for _ in range(2):
+        assert list(map(world.offered, GUESSES[:3])) == [0, BLOCKS, BLOCKS]
+        world.restart_detector()
+        world.run()
 
 
 @pytest.mark.parametrize("is_used", [True, False])

@@ -4,6 +4,9 @@ gateway:
   # For tenants' names in `demote`, `usage` and `audit`. Repeat the gateway's `tenants` here.
   salt_secret: ${SALT_SECRET}
   keys_file: keys/keys.json
+  # The engine makes the tokens of declared requests.
+  upstream: http://safekv-engine:8000
+  upstream_key: ${ENGINE_KEY}
 detector:
   listen: tcp://0.0.0.0:5570
   link_secret: ${LINK_SECRET}
