@@ -34,7 +34,7 @@ def vllm_server(link, tmp_path_factory):
     adapters = [f"{name}={_adapter(tmp_path_factory.mktemp('adapter'))}" for name in ADAPTERS]
     options = ["--enable-lora", "--max-lora-rank=8", "--lora-modules", *adapters]
     options += ["--enable-scale-out", "--trust-request-chat-template"]  # For the /render routes.
-    variables = {"VLLM_ENABLE_RESPONSES_API_STORE": "1"}
+    variables = {"VLLM_ENABLE_RESPONSES_API_STORE": "1", "VLLM_SERVER_DEV_MODE": "1"}
     # In bfloat16, rounding alone can turn a greedy choice between two close tokens.
     with launch(detector=link, dtype="float32", options=options, variables=variables) as server:
         server.wait_until_ready()

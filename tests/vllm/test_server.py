@@ -13,7 +13,7 @@ from safekv.admin_client import AdminClient
 from safekv.errors import UserError
 from safekv.evaluation.vllm_server import launch
 from serving_hooks.scope import Policy, derive_salt
-from tests.vllm.tenants import SALT_OF_A, SALT_SECRET
+from tests.vllm.tenants import SALT_OF_A, SALT_SECRET, is_seeded
 
 _PARAGRAPHS = story.SYSTEM_PROMPT.split("\n\n")[2:]
 _unused = count()
@@ -48,7 +48,7 @@ class Caller:
     async def promote(self, **body):
         before = (await self.admin.get("status"))["promoted_blocks"]
         assert [await self.ask(tenant, **body) for tenant in "ABC"] == [0, 0, 0]
-        await self.admin.until(lambda status: status["promoted_blocks"] > before, 300)
+        await self.admin.until(lambda s: s["promoted_blocks"] > before and is_seeded(s), 300)
 
 
 async def counted_since(server, before):
@@ -156,11 +156,23 @@ async def test_requests_that_lost_their_salt_do_not_meet(caller, text):
     assert await caller.ask(None, prompt=text, cache_salt="own") > 0
 
 
-async def test_a_prefix_is_lent_under_its_own_adapter_alone(caller, text):
-    await caller.promote(prompt=text, model="legal")
-    assert await caller.ask("D", prompt=text) == 0
-    assert await caller.ask("G", prompt=text, model=SALT_OF_A) == 0
-    assert await caller.ask("E", prompt=text, model="legal") > 0
+async def test_a_request_on_an_adapter_keeps_its_own_cache_and_borrows_nothing(caller, text):
+    await caller.promote(prompt=text)
+    assert [await caller.ask(tenant, prompt=text, model="legal") for tenant in "DG"] == [0, 0]
+    assert await caller.ask("D", prompt=text, model="legal") > 0
+    assert await caller.ask("G", prompt=text) > 0
+
+
+async def test_after_a_cache_reset_the_idle_engine_seeds_again(caller, text, vllm_server):
+    def seeded(status):
+        return status["engines"][0]["counters"]["seed_tokens"]
+
+    await caller.promote(prompt=text)
+    borrowed, before = await caller.ask("D", prompt=text), await caller.admin.get("status")
+    async with httpx.AsyncClient(timeout=60, trust_env=False) as client:
+        (await client.post(f"{vllm_server.url}/reset_prefix_cache")).raise_for_status()
+    await caller.admin.until(lambda s: seeded(s) > seeded(before) and is_seeded(s), 300)
+    assert await caller.ask("G", prompt=text) == borrowed > 0
 
 
 async def test_an_adapter_named_like_a_salt_reaches_nothing(caller, text):

@@ -20,11 +20,11 @@ class Fleet:
     def __init__(self, start, monkeypatch, options, num_engines=1):
         self.simulation = None
 
-        def start_hook(name, tokenizer, block_size, settings, *, lookahead, **fields):
+        def start_hook(name, tokenizer, block_size, settings, reserve, *, lookahead, **fields):
             self.simulation = self.simulation or Simulation(
                 DetectorSettings(), block_size, num_engines=0, lookahead=lookahead
             )
-            self.simulation.hooks.append(self.simulation.new_hook(**fields))
+            self.simulation.hooks.append(self.simulation.new_hook(reserve, **fields))
             return self.simulation.hooks[-1]
 
         monkeypatch.setattr(Hook, "start", start_hook)
@@ -34,7 +34,6 @@ class Fleet:
     def settle(self, seconds=0):
         self.simulation.run(seconds)
         for engine in self.engines:
-            engine.finish(*engine.plan())
             engine.drain()
 
     def vote(self, *voters):
@@ -54,7 +53,8 @@ def test_three_voters_on_one_replica_let_a_default_tenant_borrow_on_both(
         fleet.settle()
     fleet.vote("voter 3")
     assert [engine.ask("d", conversation("d")) for engine in fleet.engines] == [NUM_SHARED] * 2
-    assert fleet.engines[1].hook.counters["seed_tokens"] < (NUM_SHARED + 1) * BLOCK_SIZE
+    seeded = fleet.engines[1].hook.counters["seed_tokens"]
+    assert NUM_SHARED * BLOCK_SIZE < seeded < (NUM_SHARED + 2) * BLOCK_SIZE, "about one prefill"
 
 
 def lapse(fleet):
@@ -65,12 +65,11 @@ def restart(fleet):
     """The new detector knows no votes, so the prefix is not promoted again."""
     fleet.simulation.store = fleet.simulation.open_store()
     fleet.simulation.restart_detector()
-    fleet.settle(3600)
+    fleet.settle(60)
 
 
 def demote(fleet):
-    scheduler = fleet.simulation.scheduler
-    scheduler.demote("all", scheduler.prefixes.first_blocks())
+    fleet.simulation.core.demote_all()
     fleet.settle()
 
 

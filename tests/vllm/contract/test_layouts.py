@@ -57,7 +57,7 @@ def test_a_tenant_that_leaves_a_prefix_midway_gains(start, options, num_blocks):
 @pytest.mark.parametrize("is_pinned", [True, False], ids=["pinned", "control"])
 def test_eviction_does_not_show_which_prefix_is_in_use(start, monkeypatch, options, is_pinned):
     monkeypatch.setenv("SAFEKV_RESERVE", "0.5")
-    engine = start(num_blocks=44 * len(options.get("layers", ["full"])), **options)
+    engine = start(num_blocks=48 * len(options.get("layers", ["full"])), **options)
     prefixes = [engine.share([token] * (len(HEAD) + engine.lookahead)) for token in (1, 2, 3)]
     if not is_pinned:
         _lend_without_pinning(engine, monkeypatch)

@@ -13,6 +13,7 @@ from safekv.evaluation.vllm_models import save_model
 from safekv.evaluation.vllm_server import VllmServer, free_port, launch
 from safekv.settings import Settings
 from safekv.stack import running_stack
+from tests.vllm.tenants import is_seeded
 
 
 @contextmanager
@@ -80,9 +81,7 @@ async def test_with_voters_on_one_replica_a_default_tenant_borrows_on_the_other(
                 question = ("user", f"{voter} asks: {story.QUESTION * 4}")
                 assert await caller.ask(voter, session, system, question) == (0, 0)
             await story.settled(admin)
-            await admin.until(
-                lambda s: all(one["counters"].get("seed_tokens") for one in s["engines"]), 60
-            )
+            await admin.until(is_seeded, 60)
 
             session, turns = await caller.session_on(1, "D"), [system]
             served = []

@@ -10,6 +10,7 @@ from safekv.evaluation.vllm_models import LAYOUTS, save_model
 from safekv.evaluation.vllm_server import launch
 from safekv.story import SYSTEM_PROMPT, settled
 from serving_hooks.scope import Policy
+from tests.vllm.tenants import is_seeded
 
 NUM_SHARED = 320
 """More than two windows."""
@@ -39,9 +40,7 @@ async def test_a_borrowers_output_equals_a_cold_runs(layout, link, tmp_path):
                 await ask(head + encode(f" {voter} more thing to say. " * 10), salt(voter))
             await settled(rig.admin)
             # No request comes meanwhile, so the idle engine must wake for the seeds.
-            await rig.admin.until(
-                lambda s: s["engines"][0]["counters"].get("seed_tokens", 0) >= NUM_SHARED, 60
-            )
+            await rig.admin.until(is_seeded, 60)
 
             cached, text, logprobs = await ask(head + question, salt("a", Policy.BORROWS))
             cold = await ask(head + question, "cold")
