@@ -52,7 +52,7 @@ class Seeder:
 
     def finish(self, request: Request) -> None:
         """Call for any request that has ended, before its blocks are freed."""
-        if request is not self._request or not (seed := self._seed):
+        if request.cache_salt != SEED_SALT or not (seed := self._seed):
             return
         self._request = None
         if request.status == RequestStatus.FINISHED_ABORTED:
@@ -65,7 +65,7 @@ class Seeder:
 
     def release_blocks(self, *, will_preempt: bool) -> None:
         """Hold nothing, as a reset of the cache fails while any block is held."""
-        if self._request in self._scheduler.running and not will_preempt:
+        if self._request and self._request in self._scheduler.running and not will_preempt:
             self._scheduler.finish_requests(
                 self._request.request_id, RequestStatus.FINISHED_ABORTED
             )

@@ -88,7 +88,8 @@ def _lend_without_pinning(engine, monkeypatch):
 def test_state_that_a_seed_left_in_the_cache_is_not_lent(start, kind):
     engine = start(layers=["full", kind], num_blocks=1024)
     prefix = [place % 199 for place in range(64 * BLOCK_SIZE)]
-    short, prompt = prefix[: 8 * BLOCK_SIZE], prefix[: 8 * BLOCK_SIZE] + [200]
+    short = prefix[: 8 * BLOCK_SIZE]
+    prompt = [*short, 200]
     engine.share(prefix)
     engine.share(short)
     assert engine.ask("a", prompt) == 8

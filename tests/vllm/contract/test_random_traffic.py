@@ -38,7 +38,7 @@ class Traffic:
         self.promoted = []
         self.reserve = engine.scheduler.seeder.pinned.reserve(RESERVE).size
         self.borrowers = defaultdict(set)
-        """For each prefix, the salts that have been lent it."""
+        """For each prefix, the salts that sent it while it was promoted and leased."""
         self.is_leased = True
         self._look_up = self.scheduler._get_local_prefix_cache_hit
         self.scheduler._get_local_prefix_cache_hit = self.look_up_and_check_length
@@ -150,7 +150,6 @@ class Traffic:
             self.seen["loaded"] += 1
 
     def check_hit(self, request, blocks_by_group, length):
-        borrowed_until = 0
         self.seen["resumed"] += request.num_preemptions > 0
         for group, blocks in zip(self.groups, blocks_by_group, strict=True):
             for position, block in enumerate(blocks, 1):
@@ -171,10 +170,9 @@ class Traffic:
                 assert self.is_leased or request.cache_salt in self.borrowers[expected]
                 self.seen["borrowed"] += 1
                 self.seen["borrowed on resuming"] += request.num_preemptions > 0
-                borrowed_until = max(borrowed_until, end)
-        # A loan is remembered whole, also where this request had no use for its end.
+        # A loan is remembered whole, also where this request had no use for it.
         for end in range(BLOCK_SIZE, request.num_prompt_tokens + 1, BLOCK_SIZE):
-            if borrowed_until and self.is_leased:
+            if self.is_leased and self.is_promoted(self.prefix(request, end)[1]):
                 self.borrowers[self.prefix(request, end)].add(request.cache_salt)
 
     def pinned_blocks(self):
