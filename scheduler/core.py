@@ -237,20 +237,18 @@ class Core:
         if engine.rendered and not lacks_vocabulary:
             revision = f"{self._checked_rules[:64]} {self.demotions.last_id}"
             yield from engine.share(self.listed_for(engine), revision)
-        if mode is Mode.OFF or not lacks_vocabulary:
-            # A renewal vouches for the whole listing, so it comes after it, and after a recheck.
-            is_checked = self.prompts.checked_rules is not None
-            yield engine.order(
-                wire.Renew,
-                hello_sent_at=engine.hello.sent_at,
-                lease_seconds=self.settings.lease_seconds if is_checked else 0,
-                mode=mode,
-                suspended=self.suspended,
-                detector=self._name,
-                store=self.switches.store_id,
-                opening_key=self.opening_key,
-                opening_key=self.opening_key,
-            )
+        # A renewal vouches for the whole listing, so it comes after it, and after a recheck.
+        is_checked = self.prompts.checked_rules is not None
+        yield engine.order(
+            wire.Renew,
+            hello_sent_at=engine.hello.sent_at,
+            lease_seconds=self.settings.lease_seconds if is_checked else 0,
+            mode=mode,
+            suspended=self.suspended,
+            detector=self._name,
+            store=self.switches.store_id,
+            opening_key=self.opening_key,
+        )
 
     def _list_declared(self) -> None:
         self._num_orders += 1
