@@ -71,6 +71,8 @@ class IsolatedCache(UnifiedRadixCache):  # type: ignore[misc]
 class SharingCache(IsolatedCache):
     running_seed: tuple[str, Seed] | None = None
     """The id of the request that computes a seed, and that seed."""
+    draft_pools: list[Any] | None = None
+    """The drafter's KV pools. No seed runs until they are known."""
 
     def attach(self, hook: Hook, secret: str, forward_stream: Any) -> None:
         super().attach(hook, secret, forward_stream)
@@ -178,6 +180,8 @@ class SharingCache(IsolatedCache):
             super()._assign_namespace(req, key)
             prompt = Prompt(req._user_cache_salt, req.origin_input_ids, barrier=_barrier(req))
             self._prompts[req] = prompt
+        # With EAGLE a key counts pairs of tokens, as a slot's KV depends on the next token too.
+        key.maybe_to_bigram_view(self.tree_core.is_eagle)
         loan = self.hook.look_up(prompt)
         match = Match(loan, self._choose_length(prompt.salt, loan, key)) if loan else Match()
         self._matches[req] = match
@@ -202,19 +206,20 @@ class SharingCache(IsolatedCache):
         return min(loan.num_blocks, len(key) // self._block_size) * self._block_size
 
     def _key(self, req: Any, num_tokens: int) -> Any:
-        return RadixKey.from_req(req, req.origin_input_ids[:num_tokens])
+        token_ids = req.origin_input_ids[: num_tokens + self.hook.model.lookahead]
+        return RadixKey.from_req(req, token_ids, is_bigram=self.tree_core.is_eagle)
 
     def _copy(self, target: torch.Tensor, source: torch.Tensor) -> None:
         if target.device.type != "cpu":
             # With overlap scheduling a forward pass may still be writing either side.
             stream = torch.get_device_module(target.device).current_stream()
             stream.wait_stream(self._forward_stream)
-        pool = self.token_to_kv_pool_allocator.get_kvcache()
-        if isinstance(pool, MLATokenToKVPool):
-            pool.move_kv_cache(target, source)
-        else:
-            # This pool's own method works only where a drafter has set up its kernel.
-            move_kv_cache_native(pool.k_buffer, pool.v_buffer, target, source)
+        for pool in (self.token_to_kv_pool_allocator.get_kvcache(), *(self.draft_pools or ())):
+            if isinstance(pool, MLATokenToKVPool):
+                pool.move_kv_cache(target, source)
+            else:
+                # This pool's own method works only where a drafter has set up its kernel.
+                move_kv_cache_native(pool.k_buffer, pool.v_buffer, target, source)
 
 
 def _namespace(salt: str, number: int) -> str:

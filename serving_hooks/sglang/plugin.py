@@ -34,7 +34,7 @@ def create_cache(context: Any) -> Any:
     reserve = Reserve(
         0 if reason else min(int(num_blocks), support.num_spare_blocks(context, size)),
         unpin=lambda pin: cache.unpin(pin),
-        max_blocks=context.model_config.context_len // size - 1,
+        max_blocks=support.max_seed_blocks(context, size),
     )
     hook = Hook.start(
         context.model_config.model_path,
@@ -42,6 +42,7 @@ def create_cache(context: Any) -> Any:
         size,
         settings,
         reserve,
+        lookahead=int(context.params.is_eagle),
         isolated_because=reason,
         is_follower=ranks.is_follower(),
     )

@@ -15,6 +15,7 @@ from sglang.srt.sampling.sampling_params import SamplingParams
 
 from serving_hooks.hook import Seed
 from serving_hooks.scope import SEED_SALT
+from serving_hooks.sglang import support
 from serving_hooks.sglang.cache import SharingCache
 
 _CHANGE_WEIGHTS = (
@@ -60,11 +61,20 @@ class Seeder:
         is_unready = is_paused or weights.offload_tags or weights._session
         if is_seeding or is_unready or any(isinstance(one, _NEED_IDLE) for one in inputs):
             return inputs
-        if seed := cache.hook.take_seed():
+        if self._can_lend(scheduler) and (seed := cache.hook.take_seed()):
             self._last_id = next(self._ids)
             cache.running_seed = self._last_id, seed
             inputs.append(_request(self._last_id, seed))
         return inputs
+
+    def _can_lend(self, scheduler: Any) -> bool:
+        """SGLang does not show a cache its drafter, so the first pass finds this out."""
+        cache = self._cache
+        if cache.draft_pools is None:
+            cache.draft_pools = support.draft_pools(scheduler)
+        if cache.draft_pools is None:
+            cache.hook.isolated_because = "SGLang cannot lend blocks with this drafter's KV pool"
+        return cache.draft_pools is not None
 
     def _is_seeding(self, scheduler: Any) -> bool:
         """A request keeps the scheduler from being idle for one pass after its end."""

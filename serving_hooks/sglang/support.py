@@ -9,16 +9,14 @@ from sglang.srt.environ import envs
 from serving_hooks.kv_events import check_endpoint
 
 _PLAIN_ALLOCATORS = {"TokenToKVPoolAllocator", "PagedTokenToKVPoolAllocator"}
-_DRAFT_MODELS = {
+_SHARING_DRAFTERS = {"EAGLE", "EAGLE3", "NEXTN", "STANDALONE"}
+"""These keep their KV in pools with the same slots as the model's, so one copy serves both."""
+_DRAFT_MODELS = _SHARING_DRAFTERS | {
     # These draft from the request's own tokens. NGRAM keeps one corpus for all requests.
     "DFLASH",
     "DFLY",
     "DSPARK",
-    "EAGLE",
-    "EAGLE3",
     "FROZEN_KV_MTP",
-    "NEXTN",
-    "STANDALONE",
     "UNO",
 }
 
@@ -29,15 +27,28 @@ def refuse_unless_isolating(context: Any, trusted_network: str | None) -> None:
 
 
 def num_spare_blocks(context: Any, block_size: int) -> int:
-    """What the pool holds beside a request of the full context length, and that one's padding."""
-    pool_tokens = context.params.token_to_kv_pool_allocator.size
-    return int(pool_tokens - context.model_config.context_len) // block_size - 2
+    """What the pool holds beside a request of the full context length, its drafts and padding."""
+    request_tokens = context.model_config.context_len + 2 * _num_draft_tokens()
+    return int(context.params.token_to_kv_pool_allocator.size - request_tokens) // block_size - 2
+
+
+def max_seed_blocks(context: Any, block_size: int) -> int:
+    """SGLang refuses a prompt within a few tokens of the context length."""
+    return int(context.model_config.context_len - _num_draft_tokens()) // block_size - 1
+
+
+def draft_pools(scheduler: Any) -> list[Any] | None:
+    """The drafter's KV pools, which a loan must copy too. None if it could not."""
+    runners = scheduler.draft_worker._draft_model_runners() if scheduler.draft_worker else ()
+    pools = [runner.token_to_kv_pool for runner in runners]
+    return pools if all(map(_can_copy, pools)) else None
 
 
 def why_isolated(context: Any, block_size: int) -> str:
     """Empty if blocks can be lent."""
     params, model = context.params, context.model_config
     features, allocator = settings.get_exec().features, params.token_to_kv_pool_allocator
+    drafter = settings.get_spec().speculative_algorithm
     unsupported = {
         "--disable-radix-cache": context.disable_radix_cache,
         "pipeline parallelism": params.pp_size > 1,
@@ -47,7 +58,7 @@ def why_isolated(context: Any, block_size: int) -> str:
         "a pool of its own for sliding windows; try --disable-hybrid-swa-memory": (
             context.is_hybrid_swa
         ),
-        "speculative decoding": settings.get_spec().speculative_algorithm,
+        f"--speculative-algorithm {drafter}": drafter and drafter.upper() not in _SHARING_DRAFTERS,
         "a diffusion model": settings.get_exec().dllm.dllm_algorithm,
         "a model that is not a causal decoder": not model.is_generation or model.is_encoder_decoder,
         "--enable-session-radix-cache": params.enable_session_radix_cache,
@@ -99,6 +110,12 @@ def _why_refused(context: Any, trusted_network: str | None) -> str:
     }
     cause = _first(other_stores)
     return cause and f"with {cause}, SGLang finds KV by more than a salted match in its radix tree."
+
+
+def _num_draft_tokens() -> int:
+    spec = settings.get_spec()
+    tree_tokens = (spec.speculative_num_steps or 0) * (spec.speculative_eagle_topk or 0)
+    return int(max(tree_tokens, spec.speculative_num_draft_tokens or 0))
 
 
 def _may_cache_media(model: Any) -> bool:

@@ -50,6 +50,11 @@ def signatures(token_ids):
     return [crc % 2**24 for crc in itertools.accumulate(token_ids, step, initial=1)][1:]
 
 
+def drafted(req):
+    """What EAGLE's drafter writes for each token: a hash that covers the next token too."""
+    return signatures([*req.origin_input_ids, *req.output_ids, 7])[1:]
+
+
 def salt(tenant, policy=Policy.BORROWS):
     return derive_salt(SECRET, tenant, policy=policy)
 
@@ -75,6 +80,11 @@ class Rig:
         """Given the first rank's `stream` of broadcasts, this is the second rank."""
         self.size, self.page_size = size, page_size
         self.pool, self.buffers = make_pool(pool, size, page_size)
+        self.draft_worker, self.draft_buffers = None, []
+        if is_eagle := context.pop("is_eagle", False):
+            draft_pool, self.draft_buffers = make_pool(pool, size, page_size)
+            runners = [SimpleNamespace(token_to_kv_pool=draft_pool)]
+            self.draft_worker = SimpleNamespace(_draft_model_runners=lambda: runners)
         options = (torch.float32, "cpu", self.pool, False)
         self.allocator = (
             TokenToKVPoolAllocator(size, *options)
@@ -83,7 +93,7 @@ class Rig:
         )
         self.rows = ReqToTokenPool(32, 256, "cpu", False)
         params = CacheInitParams(
-            False, self.rows, self.allocator, page_size, tree_core_backend=core
+            False, self.rows, self.allocator, page_size, is_eagle, tree_core_backend=core
         )
         model = SimpleNamespace(
             model_path="model",
@@ -123,10 +133,10 @@ class Rig:
         self.detector = ScriptedDetector(self.hook, lambda: self.now)
         self.on_admission = lambda req, authors: None
 
-    def start_hook(self, name, tokenizer, block_size, settings, reserve, **options):
+    def start_hook(self, name, tokenizer, block_size, settings, reserve, lookahead, **options):
         """With an address it publishes, and with no link the mailbox is the test's."""
         settings = msgspec.structs.replace(settings, detector=None if self.declared else "ipc://x")
-        model = Model(name, b"", block_size)
+        model = Model(name, b"", block_size, lookahead)
         self.hook = Hook(model, settings, reserve, self.declared, lambda: self.now, **options)
         return self.hook
 
@@ -254,6 +264,8 @@ class Rig:
         slots, kv = row[start:end].long(), torch.tensor([[[one, author]] for one in signed])
         for buffer in self.buffers:
             buffer[slots] = kv.float()
+        for buffer in self.draft_buffers:
+            buffer[slots] = torch.tensor(drafted(req)[start:end]).float().view(-1, 1, 1)
         for pages in self.index_pages():
             pages[slots // page, slots % page * 128] = (kv[:, 0, 0] % 256).byte()
         req.kv.set_row_len(end)
@@ -264,6 +276,7 @@ class Rig:
         slots = self.row(req)[:length].long()
         expected = signatures(req.origin_input_ids + req.output_ids)[:length]
         assert all(buffer[slots, 0, 0].tolist() == expected for buffer in self.buffers)
+        assert all(one[slots, 0, 0].tolist() == drafted(req)[:length] for one in self.draft_buffers)
         for pages in self.index_pages():
             found = pages[slots // self.page_size, slots % self.page_size * 128]
             assert found.tolist() == [signature % 256 for signature in expected]

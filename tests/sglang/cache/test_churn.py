@@ -95,17 +95,18 @@ def churn(rig, seed, detector=None):
 @pytest.mark.parametrize("core", ["python", "rust"])
 @pytest.mark.parametrize("page_size", [1, 16])
 @pytest.mark.parametrize(
-    ("seed", "size", "pool"), [(0, 256, "mha"), (1, 512, "mla"), (2, 2048, "mha")]
+    ("seed", "size", "pool", "is_eagle"),
+    [(0, 256, "mha", False), (1, 512, "mla", True), (2, 2048, "mha", False)],
 )
 def test_two_ranks_read_only_what_is_lent_and_always_agree(
-    monkeypatch, seed, size, pool, page_size, core
+    monkeypatch, seed, size, pool, is_eagle, page_size, core
 ):
     monkeypatch.setenv("SAFEKV_RESERVE", "0.5")
-    first = Rig(page_size, core, size, pool)
+    first = Rig(page_size, core, size, pool, is_eagle=is_eagle)
     detector = Detector(first, seed + 100)
     admissions = churn(first, seed, detector)
     assert min(detector.seen["own"], detector.seen["borrowed"]) > 200
     assert detector.seen["kept"] and first.hook.counters["seed_tokens"]
 
-    second = Rig(page_size, core, size, pool, stream=first.stream)
+    second = Rig(page_size, core, size, pool, first.stream, is_eagle=is_eagle)
     assert churn(second, seed) == admissions

@@ -125,3 +125,16 @@ def test_sparse_attention_lends_its_index_too():
     assert [rig.ask(salt("c"), text) for _ in range(2)] == [128, 192]
     rig.detector.demote(text[:128])
     assert [rig.ask(salt("c"), text) for _ in range(2)] == [0, 192]
+
+
+@pytest.mark.parametrize("can_copy", [True, False])
+def test_a_drafters_kv_is_lent_too_or_nothing_is(configure, can_copy):
+    configure(speculative_algorithm="EAGLE3", speculative_num_draft_tokens=4)
+    rig = Rig(is_eagle=True, declared=[TEXT[:49]])
+    if not can_copy:
+        rig.draft_worker._draft_model_runners()[0].token_to_kv_pool = object()
+    rig.run()
+    assert rig.ask(salt("a")) == 48 * can_copy
+    # A block's last slot depends on the token after it.
+    assert rig.ask(salt("b"), [*HEAD, *[1] * 20]) == 32 * can_copy
+    assert ("drafter" in rig.hook.hello().isolated_because) != can_copy

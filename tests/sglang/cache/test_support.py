@@ -18,7 +18,7 @@ from tests.sglang.cache.rig import Rig, salt
     [
         ("context parallelism", {"tp_size": 2, "dcp_size": 2}, {}),
         ("--enable-return-routed-experts", {"enable_return_routed_experts": True}, {}),
-        ("speculative decoding", {"speculative_algorithm": "EAGLE3"}, {}),
+        ("--speculative-algorithm DFLASH", {"speculative_algorithm": "DFLASH"}, {}),
         ("lower --context-length", {}, {"context_len": 512}),
     ],
 )
