@@ -20,6 +20,13 @@ test-vllm: $(INSTALLED)
 test-vllm-models: $(INSTALLED)
 	$(BIN)/pytest tests/vllm/models
 
+# Captures real agent clients, and runs each as a tenant. It needs npm, Node.js 22 and `unshare`.
+# Name one as codex-terminal to run its interactive mode.
+CLIENTS ?= claude-code codex hermes opencode pi
+.PHONY: test-clients
+test-clients: $(INSTALLED)
+	SAFEKV_TEST_CLIENTS='$(CLIENTS)' $(BIN)/pytest tests/vllm/models/test_clients.py
+
 test-sglang-cache: $(INSTALLED)
 	tests/sglang/run.sh cache
 
