@@ -22,7 +22,9 @@ OWN = b"Where may I leave my tandem overnight?"
 class Fleet(Simulation):
     def __init__(self, server):
         super().__init__(DetectorSettings(guard_chars=0, guard_sentence_chars=0), block_size=16)
-        self.server, self.hook = server, self.new_hook()
+        stores = [BlockStore(max_bytes=999, block_bytes=1)]
+        self.shared = SharedCache(stores, self.new_hook, reserve=0.2, max_seed_blocks=99)
+        self.server, self.hook = server, self.shared.hook
         self.hooks.append(self.hook)
         self.run()
 
@@ -49,8 +51,7 @@ class Fleet(Simulation):
 @pytest.fixture
 def fleet(server, monkeypatch):
     fleet = Fleet(server)
-    shared = SharedCache(fleet.hook, [BlockStore(max_bytes=999, block_bytes=1)])
-    monkeypatch.setattr(server.engine, "shared", shared)
+    monkeypatch.setattr(server.engine, "shared", fleet.shared)
     return fleet
 
 
@@ -73,8 +74,8 @@ def test_a_borrower_keeps_its_tokens_through_an_outage(fleet, end):
     assert fleet.ask("b") == 112
 
     if end == "demotion":
-        fleet.scheduler.demote("all", fleet.scheduler.prefixes.first_blocks())
+        fleet.core.demote_all()
     else:
-        fleet.scheduler.switch_mode(Mode.OFF)
+        fleet.core.switch_mode(Mode.OFF)
     fleet.run(1)
     assert fleet.ask("b") == 0

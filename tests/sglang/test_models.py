@@ -2,16 +2,18 @@
 
 import itertools
 import json
+import subprocess
 import time
 
 import httpx
 import pytest
 
 from serving_hooks.scope import Policy, derive_salt
-from tests.sglang.server import running_sglang, save_random_model
+from tests.sglang.server import PYTHON, running_sglang, save_random_model
 
 pytestmark = pytest.mark.timeout(2400)
 
+ADMIN_KEY = "for-this-test"
 TEXT = " ".join(f"Rule {number} holds." for number in range(60))
 WINDOWS = {
     "head_dim": 16,
@@ -45,7 +47,8 @@ def test_a_declared_prefix_is_lent_through_flushes_and_new_weights(
         return meta["cached_tokens"], [n for one in meta["output_token_logprobs"] for n in one[:2]]
 
     def post(route, **body):
-        return httpx.post(f"{server.url}/{route}", json=body, timeout=120).raise_for_status()
+        url, headers = f"{server.url}/{route}", {"Authorization": f"Bearer {ADMIN_KEY}"}
+        return httpx.post(url, json=body, headers=headers, timeout=120).raise_for_status()
 
     def check_loans():
         while not ask(head)[0]:
@@ -57,8 +60,12 @@ def test_a_declared_prefix_is_lent_through_flushes_and_new_weights(
             assert warm == pytest.approx(cold, abs=1e-3)
         return cold
 
-    arguments += " --chunked-prefill-size 64 --max-total-tokens 2560"
-    variables = {"SAFEKV_DETECTOR": "", "SAFEKV_DECLARED": str(declared)}
+    arguments += f" --chunked-prefill-size 64 --max-total-tokens 2560 --admin-api-key {ADMIN_KEY}"
+    variables = {
+        "SAFEKV_DETECTOR": "",
+        "SAFEKV_DECLARED": str(declared),
+        "TORCH_COMPILE_DISABLE": "1",
+    }
     with running_sglang(tmp_path, model, arguments, **variables) as server:
         before = check_loans()
         # Each flush starts the seed again, so the next one meets it as it runs.
@@ -71,3 +78,17 @@ def test_a_declared_prefix_is_lent_through_flushes_and_new_weights(
         assert check_loans() == pytest.approx(before, abs=1e-3)
         assert len(ask([7] * 2040)[1]) == 12
     assert "SafeKV fault" not in server.log.read_text()
+
+
+def test_sglangs_own_processors_say_which_models_cache_media():
+    program = """
+import sys
+from types import SimpleNamespace as Fields
+from sglang.srt.runtime_context import get_context
+from serving_hooks.sglang.support import _may_cache_media
+get_context().override_server_args(device="cpu", model_impl="sglang").install()
+print([_may_cache_media(Fields(hf_config=Fields(architectures=[one]))) for one in sys.argv[1:]])
+"""
+    models = [f"{name}ForConditionalGeneration" for name in ("Gemma3", "Qwen2VL", "KimiK3", "No")]
+    output = subprocess.check_output([PYTHON, "-c", program, *models], text=True)
+    assert output.splitlines()[-1] == "[False, False, True, True]"
