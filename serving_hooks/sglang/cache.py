@@ -8,7 +8,7 @@ A scope has one namespace for each length of loan, and a request may use one onl
 at least that long. So a copy is out of reach once its loan ends, and no list of copies is needed.
 """
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable
 from functools import lru_cache
 from itertools import count
@@ -79,7 +79,9 @@ class SharingCache(IsolatedCache):
         self.secret = secret
         self._block_size = hook.model.block_size
         self._num_weight_updates = 0
-        self._pins_by_block: Counter[int] = Counter()
+        num_slots = self.token_to_kv_pool_allocator.size + self.page_size
+        self._pins_by_slot = torch.zeros(num_slots, dtype=torch.int32, device="cpu")
+        self._num_pinned = 0
         self._prompts: WeakKeyDictionary[Any, Prompt] = WeakKeyDictionary()
         self._matches: WeakKeyDictionary[Any, Match] = WeakKeyDictionary()
         self._lengths_of: Callable[[str], deque[int]] = lru_cache(_MAX_SCOPES)(
@@ -90,9 +92,8 @@ class SharingCache(IsolatedCache):
     @property
     def load(self) -> float:
         """The share of the pool, pins aside, that running requests hold."""
-        num_pinned = len(self._pins_by_block) * self._block_size
         size: int = self.token_to_kv_pool_allocator.size
-        return int(self.protected_size() - num_pinned) / (size - num_pinned)
+        return int(self.protected_size() - self._num_pinned) / (size - self._num_pinned)
 
     # Seeds
 
@@ -107,13 +108,17 @@ class SharingCache(IsolatedCache):
         if found.device_prefix_len == seed.num_blocks * self._block_size:
             node = found.last_device_node
             pin = Pin(self.lock(node), self.path_device_indices(node))
-            self._pins_by_block.update(pin.slots[:: self._block_size].tolist())
+            self._count_pin(pin, 1)
             self.running_seed = None
             self.hook.finish_seed(seed, pin, max(0, len(pin.slots) - req.cached_tokens))
 
     def unpin(self, pin: Pin) -> None:
         self.unlock(pin.lock)
-        self._pins_by_block -= Counter(pin.slots[:: self._block_size].tolist())
+        self._count_pin(pin, -1)
+
+    def _count_pin(self, pin: Pin, change: int) -> None:
+        self._pins_by_slot[pin.slots.cpu()] += change
+        self._num_pinned = int(self._pins_by_slot.count_nonzero())
 
     def reset(self) -> None:
         # SGLang's constructor calls this too.
