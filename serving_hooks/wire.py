@@ -19,7 +19,7 @@ MAX_PROMPT_TOKENS = 2**17
 MAX_UNSHARED_TOKENS = 16_384
 """How much of a voter's prompt, past what is shared already, goes to the detector."""
 MAX_SHARED_PREFIXES = 1024
-OPENING_LENGTHS = (*range(0, 2048, 64), *range(2048, 2**15 + 1, 256))
+OPENING_LENGTHS: tuple[int, ...] = (*range(0, 2048, 64), *range(2048, 2**15 + 1, 256))
 """The tokens that an opening's first so many digests cover."""
 DIGEST_BYTES = 8
 

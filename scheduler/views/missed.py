@@ -178,7 +178,7 @@ class Missed:
                 length = num_blocks(one.ids) * model.block_size
                 tokens = model.head(one.tokens, num_blocks(one.ids))
                 digests = known.get(one.id) or digests_of(core.opening_key, tokens)
-                self._digests[one.id], name = digests, one.declared and one.declared.name
+                self._digests[one.id], name = digests, one.declared.name if one.declared else None
                 self._shared.setdefault(model, []).append(_Shared(digests, length, name))
         return self._shared
 
