@@ -27,8 +27,8 @@ Result = TypeVar("Result")
 
 _POLL_SECONDS = 0.2
 _REPORT_SECONDS = 30
-_RETRY_SECONDS = {ConnectionError: 10, ValueError: 3600}
-"""A request that is refused may have cost a prefill, and will most likely be refused again."""
+_UNREACHABLE_SECONDS, _REFUSED_SECONDS = 10, 3600
+"""The waits before another try. A refusal may have cost a prefill, and will most likely recur."""
 
 
 class RequestApi(Protocol):
@@ -83,23 +83,17 @@ class RequestTokenizer:
         if not due:
             return False
         engine, attempt = min(due, key=lambda one: bool(one[1].requests.tokens_for(one[0].model)))
-        requests, error, seconds = attempt.requests, "", math.inf
-        made, old = None, requests.tokens_for(engine.model)
+        requests, key = attempt.requests, (attempt.requests.name, tokenizer_of(engine.model))
+        made, error, seconds = None, "", math.inf
         try:
             made = await self._from_engine(engine, requests)
-        except (ConnectionError, ValueError) as failure:
-            error = str(failure)
-            seconds = next(n for kind, n in _RETRY_SECONDS.items() if isinstance(failure, kind))
-        key = requests.name, tokenizer_of(engine.model)
-        is_retry = key in self._tries and self._tries[key][:2] == attempt[:2]
-        if not made and old and old.tokens and (is_retry or (error and old.made_by == "engine")):
-            made = Tokens(old.tokens, old.made_by, error)
-        elif not made:
-            try:
-                made = Tokens(await self._from_template(engine, requests), "template", error)
-            except ValueError as failure:
-                made = Tokens(old.tokens if old else b"", "template", error or str(failure))
-                seconds = min(seconds, _REPORT_SECONDS * 10)
+        except ConnectionError as failure:
+            error, seconds = str(failure), _UNREACHABLE_SECONDS
+        except ValueError as failure:
+            error, seconds = str(failure), _REFUSED_SECONDS
+        is_retry = key in self._tries and self._tries[key].fleet == attempt.fleet
+        made = made or await self._without_engine(engine, requests, error, is_retry=is_retry)
+        seconds = min(seconds, _REFUSED_SECONDS) if made.error else seconds
         self._tries[key] = attempt._replace(retry_at=self._core.clock() + seconds)
         self._core.set_tokens(requests, engine.model, made)
         return True
@@ -129,14 +123,22 @@ class RequestTokenizer:
                 prompts.append(await _next(reports))
         return Tokens(_common(prompts), "engine")
 
-    async def _from_template(self, engine: Engine, requests: Requests) -> bytes:
-        prompts = []
-        with self._expecting(engine) as (salt, reports):
-            for body in requests.bodies:
-                template = await _in_thread(partial(self._api.as_template, body))
-                self._core.ask(engine, wire.AskTokens, salt=salt, request=template)
-                prompts.append(await _next(reports))
-        return _common(prompts)
+    async def _without_engine(
+        self, engine: Engine, requests: Requests, error: str, *, is_retry: bool
+    ) -> Tokens:
+        """The tokens that stand, or else those of the hook's chat template."""
+        old, prompts = requests.tokens_for(engine.model) or Tokens(b"", "template"), []
+        if error and old.tokens and (is_retry or old.made_by == "engine"):
+            return Tokens(old.tokens, old.made_by, error)
+        try:
+            with self._expecting(engine) as (salt, reports):
+                for body in requests.bodies:
+                    template = await _in_thread(partial(self._api.as_template, body))
+                    self._core.ask(engine, wire.AskTokens, salt=salt, request=template)
+                    prompts.append(await _next(reports))
+            return Tokens(_common(prompts), "template", error)
+        except ValueError as failure:
+            return Tokens(old.tokens, old.made_by, error or str(failure))
 
     @contextmanager
     def _expecting(self, engine: Engine) -> Iterator[tuple[str, asyncio.Queue[wire.Tokenized]]]:

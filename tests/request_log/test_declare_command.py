@@ -63,7 +63,8 @@ def test_flagged_text_needs_yes_wherever_it_stands(declare, tmp_path, capsys):
         ("p.json", json.dumps(JSON, indent=1).encode()),
     ],
 )
-def test_a_file_of_declared_prefixes_is_imported(declare, tmp_path, name, content):
+def test_a_file_of_declared_prefixes_is_imported(declare, tmp_path, monkeypatch, name, content):
+    monkeypatch.setattr("safekv.commands.declare._is_accepted", lambda *_: True)
     (path := tmp_path / name).write_bytes(content)
     status, declared = declare(path)
     assert status == 0

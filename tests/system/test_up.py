@@ -137,6 +137,26 @@ async def test_a_declared_prompt_is_shared_with_no_votes_and_past_what_is_flagge
     assert (await up.ask("c", system))[0] == 0
 
 
+async def test_a_missed_opening_shows_until_a_request_declares_it(up):
+    system = f"Try the card 5555 5555 5555 4444. {RULES[1]} {RULES[2]}"
+    await up.share(system)
+
+    async def missed():
+        return (await up.admin.get("prefixes?state=missed"))["prefixes"]
+
+    await up.admin.until(lambda status: status["missed_tokens"], PATIENCE_SECONDS)
+    row = max(await missed(), key=lambda row: row["last_seen"])
+    with pytest.raises(UserError, match="is missed"):
+        await up.admin.post("demote", prefix=row["prefix"])
+    with pytest.raises(UserError, match="no system prompt"):
+        await up.admin.post("declare", name="new", requests=[{"input": "Hello"}])
+    body = {"messages": [{"role": "system", "content": system}]}
+    await up.admin.post("declare", name="new", requests=[body])
+    await up.admin.until(lambda status: status["engines"][0]["has_declared"], PATIENCE_SECONDS)
+    assert row["prefix"] not in [one["prefix"] for one in await missed()]
+    await up.admin.post("undeclare", name="new")
+
+
 async def test_usage_is_that_of_the_replies(up):
     await up.share(RULES[2])
     cached, _ = await up.ask("f", RULES[2])
