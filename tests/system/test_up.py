@@ -3,14 +3,17 @@
 import asyncio
 import json
 import os
+import sqlite3
 import stat
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import closing, suppress
+from pathlib import Path
 
 import openai
 import pytest
 
+from detector.store import SqliteStore
 from safekv.admin_client import AdminClient
 from safekv.errors import UserError
 from safekv.story import SYSTEM_PROMPT, settled
@@ -107,9 +110,12 @@ async def test_an_operator_demotes_and_lifts(up, tmp_path):
     request.write_text(json.dumps({"messages": [{"role": "system", "content": RULES[3]}]}))
     await up.share(RULES[3])
     row = max(up.json("status", "--prefixes")["prefixes"], key=lambda row: row["last_seen"])
-    for target in (["--prefix", row["prefix"]], ["--file", request], ["--tenant", "tenant-a"]):
+    (plain := tmp_path / "prompt.txt").write_text(f"{RULES[3]}\n")
+    files = (["--file", path] for path in (request, plain))
+    for target in (["--prefix", row["prefix"]], *files, ["--tenant", "tenant-a"]):
         demotion = up.json("demote", *target)
         assert demotion["blocks"] >= row["blocks"] and demotion["until"] is None
+        assert row["prefix"] in [one["prefix"] for one in demotion["ended"]]
         assert [one["id"] for one in up.json("demote", "--list")["demotions"]] == [demotion["id"]]
         assert (await up.ask("d", RULES[3], user=demotion["id"]))[0] == 0
         await up.admin.post("lift", id=demotion["id"])
@@ -150,7 +156,7 @@ async def test_usage_is_that_of_the_replies(up):
         (["mode", "live"], 0, "live"),
         (["rules", "reload"], 0, "unchanged"),
         (["scale", "--tier1", "0"], 2, "replicas"),
-        (["demote", "--prefix", "0123"], 2, "no promoted prefix"),
+        (["demote", "--prefix", "0123"], 2, "no row"),
         (["demote", "--tenant", "nobody"], 2, "unknown tenant"),
         (["demote", "--lift", "0123"], 2, "no demotion"),
     ],
@@ -200,3 +206,16 @@ async def is_back(up):
             await settled(up.admin)
             return True
     return False
+
+
+async def test_the_kill_switch_works_on_a_disk_that_takes_no_write_and_is_saved_later(up):
+    state = Path(up.environment["XDG_STATE_HOME"], "safekv", "state.sqlite")
+    with closing(sqlite3.connect(state)) as database:
+        database.execute("BEGIN EXCLUSIVE")
+        switched, status = up.run("mode", "off"), up.json("status")
+    assert (switched.returncode, status["mode"]) == (0, "off")
+    assert "not saved yet" in switched.stderr
+    status = await up.admin.until(lambda status: not status["state_error"], PATIENCE_SECONDS)
+    assert status["mode"] == "off"
+    assert SqliteStore(state.parent).load("switches")["mode"] == b'["off","live"]'
+    await up.admin.post("mode", mode="live")
