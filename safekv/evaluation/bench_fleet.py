@@ -95,7 +95,7 @@ def replay(testbed: Testbed, events: Sequence[Arrival | Release]) -> tuple[Sampl
         if number % 50 == 0:
             _say(f"Replaying {number:,} of {len(events):,} requests and declarations")
         if isinstance(event, Release):
-            testbed.declare(event.name, event.token_ids)
+            testbed.declare(*event)
             seed_seconds += testbed.serve([seeds.route("", event.token_ids)])[0].seconds
         else:
             for name in draw.sample(list(caches), len(caches)):

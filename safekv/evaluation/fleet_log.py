@@ -6,12 +6,14 @@ from pathlib import Path
 from random import Random
 from typing import Any, NamedTuple
 
+from safekv.declared_requests import heads
 from safekv.errors import UserError
 from safekv.estimate.traffic import Clock
 from safekv.evaluation.prose import clean_text
 from safekv.evaluation.public_texts import load_texts
 from safekv.request_log import Request, read_requests
 from safekv.request_log.declarations import Tokenize, declarations
+from safekv.request_log.request import Json
 
 _HEAD_CHARS = (8_000, 16_000, 24_000)
 """Of the made-up clients. Half-way through, a release of each changes its last third."""
@@ -30,6 +32,8 @@ class Release(NamedTuple):
 
     name: str
     token_ids: list[int]
+    requests: list[Json]
+    """What `safekv declare` would send for its rows."""
 
 
 class Log:
@@ -48,7 +52,7 @@ class Log:
         timed: list[tuple[float, Arrival | Release]] = []
         for one in declarations([row for _, row in self._rows], tokenize, self._default_name):
             if (time := max(times[id(row)] for row in one.rows)) <= self._requests[-1][0]:
-                timed.append((time, Release(one.name, one.token_ids)))
+                timed.append((time, Release(one.name, one.token_ids, heads(one.rows))))
         for time, request in self._requests:
             tenant = request.tenant or f"row {request.id}"
             timed.append((time, Arrival(tenant, tokenize(request), _is_first_turn(request))))
@@ -58,13 +62,13 @@ class Log:
 def make_up(folder: Path, num_requests: int) -> tuple[Path, Path]:
     """Writes the first turns of three clients' tenants, and the operator's runs of each release."""
     draw, questions = Random(0), load_texts().questions
-    heads = {}
+    systems = {}
     for client, num_chars in enumerate(_HEAD_CHARS):
         kept = f"You are client {client}. {clean_text(draw, num_chars * 2 // 3)}"
-        heads |= {(client, n): f"{kept} {clean_text(draw, num_chars // 3)}" for n in (0, 1)}
+        systems |= {(client, n): f"{kept} {clean_text(draw, num_chars // 3)}" for n in (0, 1)}
 
     def row(tenant: str, client: int, release: int, second: float) -> dict[str, Any]:
-        system = f"{heads[client, release]}\nWorking folder: /home/{tenant}"
+        system = f"{systems[client, release]}\nWorking folder: /home/{tenant}"
         turns = {"system": system, "user": draw.choice(questions)}
         messages = [{"role": role, "content": content} for role, content in turns.items()]
         return {"tenant": tenant, "timestamp": _START + second, "messages": messages}
@@ -78,7 +82,7 @@ def make_up(folder: Path, num_requests: int) -> tuple[Path, Path]:
         ],
         folder / "releases.jsonl": [
             {"name": f"client{client}@{release}", **row(home, client, release, release * half)}
-            for client, release in heads
+            for client, release in systems
             for home in "ab"
         ],
     }

@@ -59,7 +59,10 @@ class Rig:
     admin: AdminClient
     child: DetectorProcess
 
-    def __init__(self, detector: DetectorSettings, state_dir: Path) -> None:
+    def __init__(
+        self, detector: DetectorSettings, state_dir: Path, upstream: str | None = None
+    ) -> None:
+        self._upstream = upstream
         self.detector = detector
         self.state_dir = state_dir
         self.engines: list[ModellessEngine] = []
@@ -67,7 +70,10 @@ class Rig:
     async def start_detector(self) -> None:
         """Later starts listen where the first one did."""
         whole = Settings.model_validate(
-            {"gateway": {"salt_secret": _SECRET}, "state_dir": self.state_dir}
+            {
+                "gateway": {"salt_secret": _SECRET, "upstream": self._upstream},
+                "state_dir": self.state_dir,
+            }
         )
         self.child = await DetectorProcess.spawn(
             whole.model_copy(update={"detector": self.detector})
@@ -105,11 +111,14 @@ class Rig:
 
 
 @asynccontextmanager
-async def running_rig(**settings: Any) -> AsyncIterator[Rig]:
-    """Takes the keys of the `detector` section. All ports are free ones, on loopback."""
+async def running_rig(upstream: str | None = None, **settings: Any) -> AsyncIterator[Rig]:
+    """Takes the keys of the `detector` section. All ports are free ones, on loopback.
+
+    `upstream` is the address of an engine that makes the tokens of declared requests.
+    """
     free_ports = {"listen": "tcp://127.0.0.1:0", "admin": AdminSettings(port=0)}
     with tempfile.TemporaryDirectory() as state_dir:
-        rig = Rig(DetectorSettings.model_validate(free_ports | settings), Path(state_dir))
+        rig = Rig(DetectorSettings.model_validate(free_ports | settings), Path(state_dir), upstream)
         try:
             await rig.start_detector()
             yield rig

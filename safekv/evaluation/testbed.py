@@ -11,6 +11,7 @@ from safekv.evaluation.rig import tokenizer
 from safekv.evaluation.simulation import Simulation
 from safekv.evaluation.ttft import Sample
 from safekv.evaluation.vllm_server import BLOCK_SIZE
+from safekv.request_log.request import Json
 from scheduler.settings import SafeguardSettings
 from serving_hooks.declared import Declarations
 from serving_hooks.scope import Policy, Scope
@@ -38,8 +39,11 @@ class Testbed(Protocol):
     def wait(self) -> float:
         """Until all is judged, and all that is shared is pinned. Returns the seconds it took."""
 
-    def declare(self, name: str, token_ids: Sequence[int]) -> None:
-        """As the operator would. It returns once the prefix is pinned."""
+    def declare(self, name: str, token_ids: Sequence[int], requests: Sequence[Json] = ()) -> None:
+        """As the operator would. It returns once the prefix is pinned.
+
+        Given the `requests` that have these tokens in common, a real engine makes its own of them.
+        """
 
     def stop_pinning(self) -> None:
         """For a control: later seeds are lent from the cache, and evicted like any block."""
@@ -79,7 +83,7 @@ class SimulatedTestbed(Simulation):
         self.run(1)
         return 0
 
-    def declare(self, name: str, token_ids: Sequence[int]) -> None:
+    def declare(self, name: str, token_ids: Sequence[int], requests: Sequence[Json] = ()) -> None:
         self.core.declare(Template(name, text=tokenizer().decode(token_ids)))
         self.wait()
 

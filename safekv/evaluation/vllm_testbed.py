@@ -17,6 +17,7 @@ from safekv.evaluation.rig import Rig, has_settled, running_rig, tokenizer
 from safekv.evaluation.testbed import Log
 from safekv.evaluation.ttft import Sample
 from safekv.evaluation.vllm_environment import UNPINNED_VARIABLE
+from safekv.request_log.request import Json
 from scheduler.settings import SafeguardSettings
 
 _PATIENCE_SECONDS = 300
@@ -60,8 +61,9 @@ class VllmTestbed:
         self._until(has_settled)
         return self.clock() - started_at
 
-    def declare(self, name: str, token_ids: Sequence[int]) -> None:
-        self._run(self._rig.admin.post("declare", name=name, text=tokenizer().decode(token_ids)))
+    def declare(self, name: str, token_ids: Sequence[int], requests: Sequence[Json] = ()) -> None:
+        body = {"requests": requests} if requests else {"text": tokenizer().decode(token_ids)}
+        self._run(self._rig.admin.post("declare", name=name, **body))
         self.wait()
 
     def stop_pinning(self) -> None:
@@ -110,7 +112,7 @@ def starting_vllm(*options: str, **variables: str) -> Iterator[VllmTestbed]:
         variables[UNPINNED_VARIABLE] = str(switch)
         with vllm_server.launch(detector=link, options=options, variables=variables) as server:
             try:
-                rig = runner.run(detector.enter_async_context(running_rig(listen=link)))
+                rig = runner.run(detector.enter_async_context(running_rig(server.url, listen=link)))
                 yield VllmTestbed(runner, server, rig, switch)
             finally:
                 runner.run(detector.aclose())

@@ -56,9 +56,9 @@ def test_a_name_is_declared_at_its_time_and_later_turns_are_told_apart(tmp_path)
     times = {"between": {"timestamp": 20}, "untimed": {}, "after all": {"timestamp": 40}}
     rows = ({"name": name, "prompt": "a", **time} for name, time in times.items())
     assert Log(traffic, write(tmp_path / "declared.jsonl", *rows)).events(lambda _: [1]) == [
-        Release("untimed", [1]),
+        Release("untimed", [1], [{"prompt": "a"}]),
         Arrival("early", [1], is_first_turn=True),
-        Release("between", [1]),
+        Release("between", [1], [{"prompt": "a"}]),
         Arrival("late", [1], is_first_turn=False),
     ]
     with pytest.raises(UserError, match="no first turn"):
