@@ -28,7 +28,8 @@ from safekv.evaluation.agent_traffic import (
 )
 from safekv.evaluation.modelless_engine import ModellessEngine
 from safekv.evaluation.rig import BLOCK_SIZE, Rig, running_rig, salt
-from safekv.story import settled
+from safekv.evaluation.workloads import encode
+from safekv.story import CARD_OF_A, settled
 from serving_hooks.blocks import BYTES_PER_TOKEN
 from serving_hooks.scope import Policy
 from serving_hooks.wire import MAX_UNSHARED_TOKENS
@@ -38,7 +39,7 @@ FULL_STORE_HEAD_TOKENS = 16_000
 """Longer than all else that is held, and within what a first prompt sends to the detector."""
 _REQUESTS_PER_SECOND = 25
 _IDLE_SECONDS = 4
-_NUM_WHOLE = 40
+_NUM_WHOLE, _NUM_READ = 40, 10
 _NUM_NEWCOMERS = 100
 
 
@@ -60,7 +61,7 @@ def measure(arguments: argparse.Namespace) -> dict[str, Any]:
 async def _measure_live(arguments: argparse.Namespace) -> dict[str, Any]:
     head = head_from(arguments.heads)
     _say("Starting the detector")
-    async with running_rig(max_held_bytes="48MiB" if arguments.quick else "256MiB") as rig:
+    async with running_rig(max_held_bytes="24MiB" if arguments.quick else "256MiB") as rig:
         link = _CountingRelay(int(rig.addresses.link.rpartition(":")[2]))
         async with await asyncio.start_server(link.connect, "127.0.0.1", 0) as relay:
             address = f"tcp://127.0.0.1:{relay.sockets[0].getsockname()[1]}"
@@ -164,7 +165,8 @@ class _Bench:
         memory = self._detector.memory_info().rss
         await self._cost(self._strangers(_NUM_WHOLE, LONG_TOKENS), self._other, per_second=4)
         held_mib = self._grown_mib(memory) / _NUM_WHOLE
-        cost = await self._cost(self._strangers(_NUM_WHOLE, 30_000), self._other)
+        new = ((self._new_salt(), self._text(30_000)) for _ in range(_NUM_READ))
+        cost = await self._cost(new, self._other)
         return {
             "held_mib_per_conversation": held_mib,
             "requests_per_cpu_second_sent_whole": 1 / cost.cpu_seconds,
@@ -226,7 +228,9 @@ class _Bench:
         )
 
     def _strangers(self, how_many: int, num_tokens: int) -> Iterable[tuple[str, list[int]]]:
-        return ((self._new_salt(), self._text(num_tokens)) for _ in range(how_many))
+        """Prompts that take memory. Each opens with a secret, so Tier 2 spends no time on it."""
+        opening = encode(f"Card {CARD_OF_A}. ")
+        return ((self._new_salt(), opening + self._text(num_tokens)) for _ in range(how_many))
 
     def _new_salt(self) -> str:
         return salt(f"tenant {next(self._numbers)}")

@@ -18,7 +18,7 @@ from detector.web import cancel_on_signals, listen, serving
 from safekv.embedded.settings import EmbeddedSettings
 from safekv.errors import UserError
 from safekv.evaluation import ttft, vllm_models, vllm_server
-from safekv.evaluation.rig import has_settled, running_rig, salt, tokenizer
+from safekv.evaluation.rig import running_rig, salt, tokenizer
 from safekv.evaluation.ttft import Sample
 from safekv.story import CARD_OF_A, PAYMENT, SYSTEM_PROMPT, settled
 from serving_hooks.scope import Policy
@@ -94,7 +94,6 @@ async def _run(start: Start, link: str, num_rounds: int) -> list[Samples]:
         for _ in range(rig.detector.min_tenants):
             await ask(prompt(), salt(secrets.token_hex()))
         await settled(rig.admin)
-        await rig.admin.until(has_settled, 120)
         # Where layers keep state only where a prompt ends or branches, the second of these gives
         # global sharing its state at the end of the prefix.
         await ask(*arms["fully_cached"]())

@@ -29,6 +29,7 @@ BLOCK_SIZE = 16
 _SECRET = secrets.token_hex()
 _MAX_BLOCKS = 500_000
 _PATIENCE_SECONDS = 120
+_STEP_SECONDS = 0.1
 
 
 @cache
@@ -66,6 +67,7 @@ class Rig:
         self.detector = detector
         self.state_dir = state_dir
         self.engines: list[ModellessEngine] = []
+        self.stepping: list[asyncio.Task[None]] = []
 
     async def start_detector(self) -> None:
         """Later starts listen where the first one did."""
@@ -92,6 +94,7 @@ class Rig:
         )
         new_hook = partial(Hook.start, MODEL, tokenizer(), BLOCK_SIZE, hook_settings)
         self.engines.append(await asyncio.to_thread(ModellessEngine, new_hook, _MAX_BLOCKS))
+        self.stepping.append(asyncio.create_task(_keep_stepping(self.engines[-1])))
         await self.until_connected(name)
         return self.engines[-1]
 
@@ -110,6 +113,14 @@ class Rig:
         )
 
 
+async def _keep_stepping(engine: ModellessEngine) -> None:
+    """An idle engine applies orders and runs its seeds, as vLLM does."""
+    while True:
+        await asyncio.sleep(_STEP_SECONDS)
+        if engine.hook.has_work:
+            engine.step()
+
+
 @asynccontextmanager
 async def running_rig(upstream: str | None = None, **settings: Any) -> AsyncIterator[Rig]:
     """Takes the keys of the `detector` section. All ports are free ones, on loopback.
@@ -123,6 +134,8 @@ async def running_rig(upstream: str | None = None, **settings: Any) -> AsyncIter
             await rig.start_detector()
             yield rig
         finally:
+            for task in rig.stepping:
+                task.cancel()
             for engine in rig.engines:
                 engine.hook.close()
             await rig.child.stop()
