@@ -96,6 +96,7 @@ def test_safekv_saves_what_nobody_listed(workloads):
     rates = [changing[arm]["hit_rate"] for arm in ("isolated", "fixed_prompt", "safekv")]
     assert rates[0] < rates[1] < rates[2]
     assert workloads["cold_throughput_vs_global"] < workloads["throughput_vs_global"]
+    assert workloads["three_voters"]["system_prompt"]["warm"]["safekv"]["hit_rate"] > 0.9
 
 
 def test_agreement_counts_requests_and_not_batches():
