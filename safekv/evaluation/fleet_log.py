@@ -62,7 +62,7 @@ class Log:
 def make_up(folder: Path, num_requests: int) -> tuple[Path, Path]:
     """Writes the first turns of three clients' tenants, and the operator's runs of each release."""
     draw, questions = Random(0), load_texts().questions
-    systems = {}
+    systems: dict[tuple[int, int], str] = {}
     for client, num_chars in enumerate(_HEAD_CHARS):
         kept = f"You are client {client}. {clean_text(draw, num_chars * 2 // 3)}"
         systems |= {(client, n): f"{kept} {clean_text(draw, num_chars // 3)}" for n in (0, 1)}

@@ -122,7 +122,7 @@ async def _keep_stepping(engine: ModellessEngine) -> None:
 
 
 @asynccontextmanager
-async def running_rig(upstream: str | None = None, **settings: Any) -> AsyncIterator[Rig]:
+async def running_rig(upstream: str | None = None, /, **settings: Any) -> AsyncIterator[Rig]:
     """Takes the keys of the `detector` section. All ports are free ones, on loopback.
 
     `upstream` is the address of an engine that makes the tokens of declared requests.

@@ -33,5 +33,5 @@ class _SwitchablePins(PinnedBlocks):
         return lambda own, groups: get(own, groups) or get(lent.get(own, own), groups)
 
 
-scheduler.PinnedBlocks = _SwitchablePins  # type: ignore[attr-defined,misc]
+scheduler.PinnedBlocks = _SwitchablePins  # type: ignore[attr-defined]
 SafeKVScheduler = scheduler.SafeKVScheduler
