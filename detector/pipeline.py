@@ -17,6 +17,7 @@ from tiers.rules.rule_set import RuleSet
 BATCH_SECONDS = 0.05
 """Batches are sized to take about this long, as a prefix that many want may wait behind one."""
 _MAX_BATCH_TOKENS = 64_000
+_MAX_TURNS_PER_BATCH = 8
 _LOAD_SECONDS = 5
 
 
@@ -89,9 +90,18 @@ class Pipeline:
         await self._start(replica)
         await replica.call("load", self.rules)
 
+    def _batch_size(self, tier: int) -> int:
+        """In tokens. It grows while many accounts wait, as a newcomer waits for all their turns.
+
+        Each batch costs a call through Ray, and perhaps a new list for every engine.
+        """
+        waiting = self._core.prompts.dispatcher.queues[tier].num_accounts
+        num_turns = waiting // max(1, 2 * len(self.pools[tier].replicas)) if tier == 2 else 1
+        return self._batch_tokens[tier] * min(max(1, num_turns), _MAX_TURNS_PER_BATCH)
+
     async def _work(self, tier: int, replica: Replica) -> None:
         prompts = self._core.prompts
-        if not (jobs := prompts.take_jobs(tier, self._batch_tokens[tier])):
+        if not (jobs := prompts.take_jobs(tier, self._batch_size(tier))):
             self._has_work[tier].clear()
             with suppress(TimeoutError):
                 async with asyncio.timeout(0.5):

@@ -25,6 +25,10 @@ class FairQueue(Generic[Item]):
     def __contains__(self, item: Item) -> bool:
         return item in self._places
 
+    @property
+    def num_accounts(self) -> int:
+        return len(self._ranks)
+
     def backlog(self) -> dict[str, int]:
         return {account: len(ranks) for account, ranks in self._ranks.items()}
 
