@@ -29,6 +29,7 @@ BLOCK_SIZE = 16
 _SECRET = secrets.token_hex()
 _MAX_BLOCKS = 500_000
 _PATIENCE_SECONDS = 120
+_STEP_SECONDS = 0.1
 
 
 @cache
@@ -59,15 +60,22 @@ class Rig:
     admin: AdminClient
     child: DetectorProcess
 
-    def __init__(self, detector: DetectorSettings, state_dir: Path) -> None:
+    def __init__(
+        self, detector: DetectorSettings, state_dir: Path, upstream: str | None = None
+    ) -> None:
+        self._upstream = upstream
         self.detector = detector
         self.state_dir = state_dir
         self.engines: list[ModellessEngine] = []
+        self.stepping: list[asyncio.Task[None]] = []
 
     async def start_detector(self) -> None:
         """Later starts listen where the first one did."""
         whole = Settings.model_validate(
-            {"gateway": {"salt_secret": _SECRET}, "state_dir": self.state_dir}
+            {
+                "gateway": {"salt_secret": _SECRET, "upstream": self._upstream},
+                "state_dir": self.state_dir,
+            }
         )
         self.child = await DetectorProcess.spawn(
             whole.model_copy(update={"detector": self.detector})
@@ -86,6 +94,7 @@ class Rig:
         )
         new_hook = partial(Hook.start, MODEL, tokenizer(), BLOCK_SIZE, hook_settings)
         self.engines.append(await asyncio.to_thread(ModellessEngine, new_hook, _MAX_BLOCKS))
+        self.stepping.append(asyncio.create_task(_keep_stepping(self.engines[-1])))
         await self.until_connected(name)
         return self.engines[-1]
 
@@ -104,16 +113,29 @@ class Rig:
         )
 
 
+async def _keep_stepping(engine: ModellessEngine) -> None:
+    """An idle engine applies orders and runs its seeds, as vLLM does."""
+    while True:
+        await asyncio.sleep(_STEP_SECONDS)
+        if engine.hook.has_work:
+            engine.step()
+
+
 @asynccontextmanager
-async def running_rig(**settings: Any) -> AsyncIterator[Rig]:
-    """Takes the keys of the `detector` section. All ports are free ones, on loopback."""
+async def running_rig(upstream: str | None = None, /, **settings: Any) -> AsyncIterator[Rig]:
+    """Takes the keys of the `detector` section. All ports are free ones, on loopback.
+
+    `upstream` is the address of an engine that makes the tokens of declared requests.
+    """
     free_ports = {"listen": "tcp://127.0.0.1:0", "admin": AdminSettings(port=0)}
     with tempfile.TemporaryDirectory() as state_dir:
-        rig = Rig(DetectorSettings.model_validate(free_ports | settings), Path(state_dir))
+        rig = Rig(DetectorSettings.model_validate(free_ports | settings), Path(state_dir), upstream)
         try:
             await rig.start_detector()
             yield rig
         finally:
+            for task in rig.stepping:
+                task.cancel()
             for engine in rig.engines:
                 engine.hook.close()
             await rig.child.stop()
