@@ -36,6 +36,8 @@ class ClassifierSettings(Section):
     """`cpu`, `cuda` or `cuda:N`. `auto` takes a GPU where there is one."""
     threads: Annotated[int, Field(ge=1)] = 1
     """CPU threads for each replica."""
+    batch_size: Annotated[int, Field(ge=1)] = 32
+    """The most windows that a GPU reads at once. `safekv bench detector --device` tries several."""
 
     @property
     def is_own_model(self) -> bool:

@@ -1,6 +1,7 @@
 """Tiers 1 and 2 beside Presidio, on one thread: leaks, clean text kept, and speed.
 
 Speeds are characters per CPU second, one text at a time, with the rivals taking turns.
+`by_batch_size` is Tier 2 alone, in wall time. On a GPU, Presidio is left out.
 """
 
 import argparse
@@ -12,23 +13,26 @@ from collections.abc import Callable, Sequence
 from importlib.resources import files as package_files
 from itertools import cycle
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from safekv.commands.options import add_config
 from safekv.errors import UserError
-from safekv.evaluation.leak_and_kept import after_guard, leak_and_kept, plot
-from safekv.evaluation.presidio import Presidio
+from safekv.evaluation.batch_sweep import device_name, sweep_batches
+from safekv.evaluation.leak_and_kept import after_guard, leak_and_kept, plot, read_corpus
 from safekv.settings import load_settings
-from safekv.training.rows import Row, read_rows
+from safekv.training.rows import Row
 from tiers.base import Finding, Passage
 from tiers.cascade import Cascade, Verdict
-from tiers.settings import TierSettings, ValidatorSettings
+from tiers.classifier.device import choose_device
+from tiers.settings import ClassifierSettings, TierSettings, ValidatorSettings
 
-SAMPLE = Path(__file__).with_name("detector_sample.jsonl")
+if TYPE_CHECKING:
+    from safekv.evaluation.presidio import Presidio
+
 LOWS = (0.2, 0.3, 0.5, 0.65)
 TIMED_CHARS = 200_000
 TURN_CHARS = 20_000
-QUICK_ROWS = 60
+BATCH_SIZES = (1, 8, 32, 128, 512)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,18 +42,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--plot", type=Path, metavar="FILE", help="vary `low` too, and draw leak against kept")
     add("--spacy-model", default="en_core_web_lg", metavar="NAME", help="for Presidio")
+    add("--device", type=_device, default="cpu", help="for Tier 2: cpu, cuda, cuda:N or auto")
+    add("--batch-sizes", type=_size, nargs="+", metavar="N", help="(on a GPU: 1 8 32 128 512)")
     add_config(parser)
 
 
+def _device(value: str) -> str:
+    return ClassifierSettings(device=value).device
+
+
+def _size(value: str) -> int:
+    return ClassifierSettings(batch_size=int(value)).batch_size
+
+
 def measure(arguments: argparse.Namespace) -> dict[str, Any]:
-    rng = random.Random(0)
-    files = {path.stem: read_rows(path) for path in arguments.corpus or [SAMPLE]}
-    if arguments.quick and arguments.corpus:
-        files = {name: rng.sample(rows, min(len(rows), QUICK_ROWS)) for name, rows in files.items()}
+    files = read_corpus(arguments.corpus, arguments.quick)
     tiers = load_settings(arguments.config).detector
-    tier2 = tiers.tier2.model_copy(update={"threads": 1, "device": "cpu"})
+    device = choose_device(arguments.device)
+    tier2 = tiers.tier2.model_copy(update={"threads": 1, "device": device})
     settings = TierSettings(tier1=tiers.tier1, tier2=tier2, tier3=ValidatorSettings(enabled=False))
-    cascade, presidio = Cascade(settings), Presidio(arguments.spacy_model)
+    if arguments.plot and device != "cpu":
+        raise UserError("--plot draws Presidio too, which runs only with --device cpu")
+    presidio = _presidio(arguments.spacy_model) if device == "cpu" else None
+    cascade = Cascade(settings)
     system_prompt = (package_files("configs") / "demo_prompt.txt").read_text("utf-8")
 
     with asyncio.Runner() as runner:
@@ -59,10 +74,7 @@ def measure(arguments: argparse.Namespace) -> dict[str, Any]:
 
         _say("Scoring")
         verdicts = {name: [judge(row.text) for row in rows] for name, rows in files.items()}
-        result = _quality(files, verdicts, cascade, presidio)
-        starts = {name: [_start(v.finding) for v in found] for name, found in verdicts.items()}
-        guard = tiers.guard_chars, tiers.guard_sentence_chars
-        result["after_guard"] = after_guard(files, starts, *guard)
+        result = _quality(files, verdicts, cascade, tiers.guard_chars, tiers.guard_sentence_chars)
         # A text that is stopped early would flatter the cascade, so only whole ones are timed.
         clean = [
             row.text
@@ -74,22 +86,36 @@ def measure(arguments: argparse.Namespace) -> dict[str, Any]:
             clean.append(system_prompt)
         if not clean:
             raise UserError("the corpus holds no clean text that passes, so nothing can be timed")
-        rng.shuffle(clean)
+        random.Random(0).shuffle(clean)
         _say("Timing")
-        result |= _speeds(clean, judge, cascade, presidio)
-        result |= _growth(system_prompt, settings, 250_000 if arguments.quick else 1_000_000)
+        gates = {}
+        if presidio:
+            result |= _presidio_quality(files, presidio) | _speeds(clean, judge, cascade, presidio)
+            gates["one_thread"] = result.pop("cpu_per_wall_second") < 1.1
+            gates["presidio_finds_a_name"] = presidio.boundaries("I am Jane Miller.")[1] is not None
+    result |= _growth(system_prompt, settings, 250_000 if arguments.quick else 1_000_000)
+    gates["long_texts_read_to_the_end"] = result.pop("read_to_the_end")
+
+    sizes = arguments.batch_sizes or ((tier2.batch_size,) if device == "cpu" else BATCH_SIZES)
+    passages = [
+        Passage(text, 0, len(text), tier2.low, cascade.rules.allowed_spans(text)) for text in clean
+    ]
+    result["device"] = device_name(device)
+    result["by_batch_size"] = sweep_batches(passages, tier2, sizes, 2 if arguments.quick else 10)
     if arguments.plot:
         _say("Varying the threshold")
         points = {low: _at_threshold(files, cascade, low) for low in LOWS if low <= tier2.high}
         points[tier2.low] = {"leak": result["leak"], "kept": result["kept"]}
         result["by_low"] = {str(low): points[low] for low in sorted(points)}
         plot(result, arguments.plot)
-    result["gates"] = {
-        "one_thread": result.pop("cpu_per_wall_second") < 1.1,
-        "presidio_finds_a_name": presidio.boundaries("I am Jane Miller.")[1] is not None,
-        "long_texts_read_to_the_end": result.pop("read_to_the_end"),
-    }
-    return result
+    return result | {"gates": gates}
+
+
+def _presidio(spacy_model: str) -> "Presidio":
+    """Imported late, so that a run on a GPU does not need the `bench` extra."""
+    from safekv.evaluation.presidio import Presidio
+
+    return Presidio(spacy_model)
 
 
 def _say(stage: str) -> None:
@@ -101,25 +127,27 @@ def _start(finding: Finding | None) -> int | None:
 
 
 def _quality(
-    files: dict[str, list[Row]],
-    verdicts: dict[str, list[Verdict]],
-    cascade: Cascade,
-    presidio: Presidio,
+    files: dict[str, list[Row]], verdicts: dict[str, list[Verdict]], cascade: Cascade, *guard: int
 ) -> dict[str, Any]:
-    def figures(boundaries: dict[str, Sequence[int | None]]) -> dict[str, Any]:
-        return leak_and_kept(files, boundaries)
-
-    rival = {name: [presidio.boundaries(row.text) for row in rows] for name, rows in files.items()}
+    starts = {name: [_start(v.finding) for v in found] for name, found in verdicts.items()}
     rules = {
-        name: [cascade.rules.first_match(r.text) for r in rows] for name, rows in files.items()
+        name: [_start(cascade.rules.first_match(row.text)) for row in rows]
+        for name, rows in files.items()
     }
     doubts = [verdict.in_doubt for found in verdicts.values() for verdict in found]
     return {
-        **figures({n: [_start(v.finding) for v in vs] for n, vs in verdicts.items()}),
+        **leak_and_kept(files, starts),
         "in_doubt": sum(doubts) / max(1, len(doubts)),
-        "tier1_alone": figures({n: [_start(f) for f in found] for n, found in rules.items()}),
-        "presidio": figures({n: [every for every, _ in pairs] for n, pairs in rival.items()}),
-        "presidio_tuned": figures({n: [tuned for _, tuned in pairs] for n, pairs in rival.items()}),
+        "after_guard": after_guard(files, starts, *guard),
+        "tier1_alone": leak_and_kept(files, rules),
+    }
+
+
+def _presidio_quality(files: dict[str, list[Row]], presidio: "Presidio") -> dict[str, Any]:
+    found = {name: [presidio.boundaries(row.text) for row in rows] for name, rows in files.items()}
+    return {
+        key: leak_and_kept(files, {name: [pair[at] for pair in found[name]] for name in files})
+        for at, key in enumerate(("presidio", "presidio_tuned"))
     }
 
 
@@ -134,7 +162,7 @@ def _at_threshold(files: dict[str, list[Row]], cascade: Cascade, low: float) -> 
 
 
 def _speeds(
-    texts: Sequence[str], judge: Callable[[str], object], cascade: Cascade, presidio: Presidio
+    texts: Sequence[str], judge: Callable[[str], object], cascade: Cascade, presidio: "Presidio"
 ) -> dict[str, Any]:
     rivals: dict[str, Callable[[str], object]] = {
         "safekv": judge,

@@ -5,7 +5,6 @@ It asks the server under `detector.tier3.url`, or else runs `--model` on the emb
 
 import argparse
 import asyncio
-import random
 import secrets
 import sys
 from contextlib import AsyncExitStack
@@ -15,16 +14,13 @@ from typing import Any
 from detector.web import listen, serving
 from safekv.commands.options import add_config
 from safekv.errors import UserError
-from safekv.evaluation.leak_and_kept import leak_and_kept
+from safekv.evaluation.leak_and_kept import leak_and_kept, read_corpus
 from safekv.settings import Settings, load_settings
-from safekv.training.rows import Row, read_rows
+from safekv.training.rows import Row
 from serving_hooks.settings import HookSettings
 from tiers.cascade import Cascade, Verdict
 from tiers.settings import ValidatorSettings
 from tiers.validator.client import Validator
-
-SAMPLE = Path(__file__).with_name("detector_sample.jsonl")
-QUICK_ROWS = 60
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,10 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def measure(arguments: argparse.Namespace) -> dict[str, Any]:
-    files = {path.stem: read_rows(path) for path in arguments.corpus or [SAMPLE]}
-    if arguments.quick and arguments.corpus:
-        rng = random.Random(0)
-        files = {name: rng.sample(rows, min(len(rows), QUICK_ROWS)) for name, rows in files.items()}
+    files = read_corpus(arguments.corpus, arguments.quick)
     return asyncio.run(_measure(load_settings(arguments.config), arguments.model, files))
 
 

@@ -1,16 +1,28 @@
 """The two figures by which a detector is judged, and their plot."""
 
+import random
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from safekv.training.rows import Row
+from safekv.training.rows import Row, read_rows
 from tiers.guard import Guard
 
 EDGE_CHARS = 16
 """Labels are imprecise at their edges. The detector's own guard margin is wider than this."""
 LEAST_ROWS = 20
+QUICK_ROWS = 60
+SAMPLE = Path(__file__).with_name("detector_sample.jsonl")
+
+
+def read_corpus(paths: Sequence[Path] | None, quick: bool) -> dict[str, list[Row]]:
+    """Each file's rows by its name, or the built-in sample. `quick` draws a few of each file's."""
+    files = {path.stem: read_rows(path) for path in paths or [SAMPLE]}
+    if not (quick and paths):
+        return files
+    rng = random.Random(0)
+    return {name: rng.sample(rows, min(len(rows), QUICK_ROWS)) for name, rows in files.items()}
 
 
 def leak_and_kept(

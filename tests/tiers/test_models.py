@@ -35,7 +35,10 @@ def test_int8_agrees_with_the_batched_network_that_gpus_run():
         f"{recipe}Ring Paul Okafor about it. {recipe}",
     ]
     tokens = [reader.tokens(text) for text in texts]
-    runtimes = OnnxRuntime(weights, reader.vectors, 1), TorchRuntime(weights, reader.vectors, "cpu")
+    runtimes = (
+        OnnxRuntime(weights, reader.vectors, 1),
+        TorchRuntime(weights, reader.vectors, "cpu", 2),
+    )
     quick, exact = (score_tokens(runtime, tokens) for runtime in runtimes)
     assert [one is None for one in quick] == [one is None for one in exact] == [False, True, False]
     assert len(quick[2].tokens) < len(tokens[2]) / 3
@@ -62,7 +65,7 @@ def test_an_overflow_in_any_stage_reads_as_private(layer):
     weights["head.bias"][0] = 50
 
     def highest():
-        runtime = TorchRuntime(weights, reader.vectors, "cpu")
+        runtime = TorchRuntime(weights, reader.vectors, "cpu", 1)
         return score_tokens(runtime, [reader.tokens("The sky is blue.")])[0].scores.max()
 
     assert highest() < 0.01
@@ -141,7 +144,7 @@ def test_the_fingerprint_follows_the_weights_and_the_thresholds(tmp_path):
         path.write_bytes(content)
         return classifier_fingerprint(ClassifierSettings(model=str(path), **settings))
 
-    assert fingerprint(b"a") == fingerprint(b"a", threads=4)
+    assert fingerprint(b"a") == fingerprint(b"a", threads=4, batch_size=4)
     assert len({fingerprint(b"a"), fingerprint(b"b"), fingerprint(b"a", high=0.9)}) == 3
 
 

@@ -13,7 +13,7 @@ def classifier_fingerprint(settings: ClassifierSettings) -> str:
 
     A Hugging Face model counts by its name.
     """
-    digest = hashlib.sha256(settings.model_dump_json(exclude={"threads"}).encode())
+    digest = hashlib.sha256(settings.model_dump_json(exclude={"threads", "batch_size"}).encode())
     if settings.is_own_model:
         path = Path(settings.model or SHIPPED)
         try:

@@ -4,12 +4,14 @@ import re
 from collections.abc import Sequence, Set
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 
 from configs.yaml_file import FileError
 from tiers.classifier.device import choose_device
 from tiers.classifier.scorer import EDGE_SHARE, Mark, batches
+from tiers.classifier.stopwatch import in_model
 from tiers.settings import ClassifierSettings
 
 _FEWEST_WORDS = 64
@@ -51,6 +53,7 @@ class HubScorer:
     ) -> None:
         loader = transformers.AutoModelForTokenClassification
         self._model, self._tokenizer = load_pretrained(loader, name, settings, setting)
+        self._batch_size = settings.batch_size
         config = self._model.config
         # RoBERTa and its kin reserve two positions.
         positions = getattr(config, "max_position_embeddings", 512) - 2
@@ -66,28 +69,26 @@ class HubScorer:
 
     def score(self, texts: Sequence[str], lows: Sequence[float]) -> list[list[Mark]]:
         marks: dict[int, list[Mark]] = {}
-        for batch in batches(range(len(texts)), lambda number: len(texts[number])):
-            marks.update(zip(batch, self._score([texts[n] for n in batch]), strict=True))
-        return [
-            [mark for mark in marks[number] if mark.score >= low * EDGE_SHARE]
-            for number, low in enumerate(lows)
-        ]
+        for batch in batches(texts, self._batch_size):
+            floors = [lows[number] * EDGE_SHARE for number in batch]
+            marks.update(zip(batch, self._score([texts[n] for n in batch], floors), strict=True))
+        return [marks[number] for number in range(len(texts))]
 
     @torch.inference_mode()
-    def _score(self, texts: list[str]) -> list[list[Mark]]:
-        inputs = self._tokenizer(
-            texts, padding=True, return_offsets_mapping=True, return_tensors="pt"
-        )
-        offsets = inputs.pop("offset_mapping").tolist()
-        logits = self._model(**inputs.to(self._model.device)).logits.float()
-        private = logits.softmax(-1) * self._is_private
+    def _score(self, texts: list[str], floors: list[float]) -> list[list[Mark]]:
+        inputs = self._tokenizer(texts, padding=True, return_offsets_mapping=True)
+        offsets = inputs.pop("offset_mapping")
+        tensors = {name: torch.from_numpy(np.array(rows)) for name, rows in inputs.items()}
+        with in_model:
+            on_device = {name: one.to(self._model.device) for name, one in tensors.items()}
+            logits = self._model(**on_device).logits.float()
+            private = (logits.softmax(-1) * self._is_private).cpu().numpy()
         # An overflow in half precision must not read as clear.
-        scores, labels = private.sum(-1).nan_to_num(1).tolist(), private.argmax(-1).tolist()
-        return [
-            [
-                Mark(start, end, score, self._labels[label])
-                for (start, end), score, label in zip(*tokens, strict=True)
-                if end > start
-            ]
-            for tokens in zip(offsets, scores, labels, strict=True)
-        ]
+        scores, labels = np.nan_to_num(private.sum(-1), nan=1), private.argmax(-1)
+        marks: list[list[Mark]] = [[] for _ in texts]
+        for row, token in np.argwhere(scores >= np.array(floors)[:, None]):
+            start, end = offsets[row][token]
+            if end > start:
+                label = self._labels[labels[row, token]]
+                marks[row].append(Mark(start, end, float(scores[row, token]), label))
+        return marks

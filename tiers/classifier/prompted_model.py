@@ -10,6 +10,7 @@ from configs.yaml_file import FileError
 from tiers.base import Finding
 from tiers.classifier.hub_model import load_pretrained
 from tiers.classifier.scorer import Mark
+from tiers.classifier.stopwatch import in_model
 from tiers.settings import ClassifierSettings
 from tiers.validator.question import messages_about
 
@@ -45,6 +46,7 @@ class PromptedScorer:
     @torch.inference_mode()
     def _score(self, question: _Question) -> float:
         token_ids = torch.tensor([question.token_ids], device=self._model.device)
-        logits = self._model(token_ids, logits_to_keep=1).logits[0, -1].float()
+        with in_model:
+            logits = self._model(token_ids, logits_to_keep=1).logits[0, -1].float().cpu()
         odds = logits[self._yes].logsumexp(0) - logits[self._no].logsumexp(0)
         return float(odds.sigmoid().nan_to_num(1))

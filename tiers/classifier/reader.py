@@ -17,8 +17,6 @@ from tiers.normalise import PlainText, normalise
 from tiers.readable import readable
 from tiers.settings import ClassifierSettings
 
-WINDOWS_PER_ROUND = 32
-
 # Matched backwards from a span's start: the rest of its word, then earlier groups of a number.
 _HEAD_OF_VALUE = regex.compile(
     r"""(?r) (?: \+?\(?[0-9]+\)?[ ](?=\(?[0-9]) )* [^\s"'`=:,;()<>\[\]{}|\u2e80-\uffff]*""",
@@ -42,8 +40,9 @@ class _Piece(NamedTuple):
 class Classifier:
     reach = REACH_CHARS
 
-    def __init__(self, scorer: Scorer[Any], high: float) -> None:
+    def __init__(self, scorer: Scorer[Any], high: float, batch_size: int = 1) -> None:
         self._scorer = scorer
+        self._batch_size = batch_size
         self._high = high
 
     def read(self, passages: Sequence[Passage]) -> list[Reading]:
@@ -63,7 +62,7 @@ class Classifier:
                 reader.take(piece, marks)
             # A passage drops out after the round that finds a private span, so rounds start small.
             active = [r for r in dict.fromkeys(reader for reader, _ in batch) if not r.private]
-            share = max(1, min(2 * share, WINDOWS_PER_ROUND // (len(active) or 1)))
+            share = max(1, min(2 * share, self._batch_size // (len(active) or 1)))
         return [Reading(reader.private, tuple(reader.doubts)) for reader in readers]
 
     def _pieces(self, window: Window) -> Iterator[_Piece]:
@@ -148,7 +147,7 @@ def load_classifier(settings: ClassifierSettings) -> Classifier:
 
         second = HubScorer(settings.second_model, settings, "tier2.second_model", IGNORED_LABELS)
         scorer = TwoReaders(scorer, second)
-    return Classifier(scorer, settings.high)
+    return Classifier(scorer, settings.high, settings.batch_size)
 
 
 def _first_reader(settings: ClassifierSettings) -> Scorer[Any]:

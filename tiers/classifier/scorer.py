@@ -1,11 +1,10 @@
 """What the classifier asks of a model."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
 from typing import NamedTuple, Protocol, TypeVar
 
 EDGE_SHARE = 0.25
 """Next to a flagged token, this share of `low` is enough to belong to its span."""
-BATCH_SIZE = 32
 
 Encoded = TypeVar("Encoded")
 
@@ -27,11 +26,11 @@ class Scorer(Protocol[Encoded]):
         """For each text, the marks that score `EDGE_SHARE` of its `low` or more."""
 
 
-def batches(numbers: Sequence[int], length: Callable[[int], int]) -> Iterator[list[int]]:
-    """Texts of like length share a batch, so that little of it is padding."""
-    order = sorted(numbers, key=length)
-    for first in range(0, len(order), BATCH_SIZE):
-        yield order[first : first + BATCH_SIZE]
+def batches(texts: Sequence[Sized], size: int) -> Iterator[list[int]]:
+    """The texts' positions, in batches of like length, so that little of a batch is padding."""
+    order = sorted(range(len(texts)), key=lambda number: len(texts[number]))
+    for first in range(0, len(order), size):
+        yield order[first : first + size]
 
 
 def join_marks(marks: Sequence[Mark]) -> list[Mark]:

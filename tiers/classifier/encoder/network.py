@@ -1,7 +1,7 @@
 """The network in torch, for training and for GPUs. `onnx_runtime.py` has it for CPUs."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -25,6 +25,14 @@ def trained_weights(network: nn.Module) -> Weights:
     return {name: tensor.detach().cpu().numpy() for name, tensor in network.named_parameters()}
 
 
+def padded(rows: Sequence[NDArray[Any]], device: torch.device) -> Tensor:
+    """The rows as one tensor, with zeros after the shorter ones, sent to `device` in one copy."""
+    table = np.zeros((len(rows), max(map(len, rows)), *rows[0].shape[1:]), rows[0].dtype)
+    for place, row in zip(table, rows, strict=True):
+        place[: len(row)] = row
+    return torch.from_numpy(table).to(device, non_blocking=True)
+
+
 class Batch(NamedTuple):
     vectors: Tensor
     hints: dict[str, Tensor]
@@ -32,26 +40,21 @@ class Batch(NamedTuple):
     is_token: Tensor
 
     @classmethod
-    def of(cls, texts: Sequence[Tokens], vectors: NDArray[np.float32], like: Tensor) -> Self:
+    def of(
+        cls, texts: Sequence[Tokens], vectors: NDArray[np.float32] | Tensor, like: Tensor
+    ) -> Self:
         """Padded, and on the device and in the precision of `like`."""
-
-        lengths = np.array([len(text) for text in texts])
-        is_token = np.arange(lengths.max()) < lengths[:, None]
-
-        def padded(rows: Sequence[NDArray[np.generic]]) -> Tensor:
-            flat = torch.from_numpy(np.concatenate(rows)).to(like.device)
-            table = flat.new_zeros((*is_token.shape, *flat.shape[1:]))
-            table[mask] = flat
-            return table
-
-        mask = torch.from_numpy(is_token).to(like.device)
-        hints = [text.hints for text in texts]
-        return cls(
-            padded([vectors[text.ids] for text in texts]).to(like.dtype),
-            {name: padded([row[name] for row in hints]) for name in HINTS},
-            padded([text.places for text in texts]),
-            mask,
+        rows = [
+            np.stack([text.ids, text.places, np.ones_like(text.ids), *text.hints.values()], 1)
+            for text in texts
+        ]
+        ids, places, is_token, *hints = padded(rows, like.device).unbind(-1)
+        words = (
+            vectors[ids]
+            if isinstance(vectors, Tensor)
+            else torch.tensor(vectors[ids.cpu().numpy()])
         )
+        return cls(words.to(like), dict(zip(HINTS, hints, strict=True)), places, is_token.bool())
 
 
 class Hints(nn.ModuleDict):
@@ -141,16 +144,20 @@ class Network(nn.Module):
             states = layer(states, batch.is_token)
         return self.screen_head(states), states
 
+    def last(self, states: Tensor, is_token: Tensor) -> Tensor:
+        """The last head's logits, from the screen's states."""
+        for layer in self.layers[SCREEN_LAYERS:]:
+            states = layer(states, is_token)
+        logits: Tensor = self.head(states)
+        return logits
+
     def finish(self, states: Tensor, kept: Sequence[NDArray[np.bool_]]) -> Tensor:
         """The last head's logits for the tokens that `focus` kept. The others are clear."""
-        is_kept = pad_sequence([torch.from_numpy(row) for row in kept], True).to(states.device)
+        is_kept = padded(kept, states.device)
         logits = states.new_zeros((*is_kept.shape, len(LABELS)))
         logits[..., 0] = _CERTAIN
         if lengths := [int(row.sum()) for row in kept if row.any()]:
             rows = states[is_kept].split(lengths)
             is_token = pad_sequence([is_kept.new_ones(length) for length in lengths], True)
-            states = pad_sequence(list(rows), True)
-            for layer in self.layers[SCREEN_LAYERS:]:
-                states = layer(states, is_token)
-            logits[is_kept] = self.head(states[is_token])
+            logits[is_kept] = self.last(pad_sequence(list(rows), True), is_token)[is_token]
         return logits

@@ -32,7 +32,7 @@ class EncoderScorer:
         else:
             from tiers.classifier.encoder.torch_runtime import TorchRuntime
 
-            self._runtime = TorchRuntime(weights, self._reader.vectors, device)
+            self._runtime = TorchRuntime(weights, self._reader.vectors, device, settings.batch_size)
 
     def encode(self, text: str) -> _Text | None:
         tokens = self._reader.tokens(text)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from tiers.classifier.encoder.focus import focus
 from tiers.classifier.encoder.inputs import Tokens
+from tiers.classifier.stopwatch import in_model
 
 Floats = NDArray[np.float32]
 
@@ -53,12 +54,15 @@ class _Stretch(NamedTuple):
 def score_tokens(runtime: Runtime, texts: Sequence[Tokens]) -> list[Scored | None]:
     """An overflow in half precision gives NaN, which every comparison here takes as private."""
     skimmed: dict[int, _Stretch] = {}
-    for number, odds in enumerate(runtime.skim(texts)):
+    with in_model:
+        all_odds = runtime.skim(texts)
+    for number, odds in enumerate(all_odds):
         if (is_kept := focus(~(odds < SKIM_CLEARS_BELOW))).any():
             skimmed[number] = _Stretch(texts[number].only(is_kept), SKIM_VOTE * odds[is_kept])
 
     screened: dict[int, _Stretch] = {}
-    results = runtime.screen([stretch.tokens for stretch in skimmed.values()])
+    with in_model:
+        results = runtime.screen([stretch.tokens for stretch in skimmed.values()])
     for (number, stretch), (logits, states) in zip(skimmed.items(), results, strict=True):
         odds = private_odds(logits)
         # The screen stands in for the vote that is still to come.
@@ -68,7 +72,8 @@ def score_tokens(runtime: Runtime, texts: Sequence[Tokens]) -> list[Scored | Non
             screened[number] = _Stretch(stretch.tokens.only(is_kept), votes, states[is_kept])
 
     scored: list[Scored | None] = [None] * len(texts)
-    finished = runtime.finish([stretch.states for stretch in screened.values()])
+    with in_model:
+        finished = runtime.finish([stretch.states for stretch in screened.values()])
     for (number, stretch), logits in zip(screened.items(), finished, strict=True):
         odds = private_odds(logits)
         votes = stretch.votes + LAST_VOTE * odds
