@@ -5,7 +5,7 @@ and it says exactly which characters a block touches, also where one character s
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import sha256
@@ -22,7 +22,7 @@ _SAMPLE = "Card 4111-22,\n\tnaïve  € 漢字 🙂 a_b@c.de"
 class Tokenizer(Protocol):
     """The part of a Hugging Face tokenizer that is used here."""
 
-    def get_vocab(self) -> Mapping[str, int]: ...
+    def get_vocab(self) -> Mapping[Any, int]: ...
     def get_added_vocab(self) -> Mapping[str, int]: ...
     def encode(self, text: str, *, add_special_tokens: bool) -> Any: ...
 
@@ -95,10 +95,23 @@ def _spellings(tokenizer: Tokenizer) -> Iterator[list[bytes]]:
             for token in range(tekken.n_words)
         ]
     names, added = tokenizer.get_vocab(), tokenizer.get_added_vocab()
-    for to_bytes in (_from_byte_level, _from_sentencepiece):
-        by_id = {token: to_bytes(name) for name, token in names.items()}
-        by_id |= {token: name.encode() for name, token in added.items()}
-        yield [by_id.get(token, _UNKNOWN) for token in range(max(by_id) + 1)]
+    if isinstance(next(iter(names)), bytes):
+        # Hunyuan's tiktoken names tokens by their bytes, and lists its special ones apart.
+        yield _table(names, bytes, {**getattr(tokenizer, "special_tokens", {}), **added})
+        return
+    yield _table(names, _from_byte_level, added)
+    # Gemma lists runs of ▁ as added tokens. They are spaces, unlike the ▁ in DeepSeek's markers.
+    spaces = {name.replace("▁", " "): token for name, token in added.items() if not name.strip("▁")}
+    yield _table(names, _from_sentencepiece, {**added, **spaces})
+
+
+def _table(
+    names: Mapping[Any, int], to_bytes: Callable[[Any], bytes], added: Mapping[str, int]
+) -> list[bytes]:
+    """Each id's bytes. Added tokens are named by their plain text."""
+    by_id = {token: to_bytes(name) for name, token in names.items()}
+    by_id |= {token: name.encode() for name, token in added.items()}
+    return [by_id.get(token, _UNKNOWN) for token in range(max(by_id) + 1)]
 
 
 def _byte_level_alphabet() -> dict[str, int]:

@@ -1,6 +1,8 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from tokenizers import Tokenizer, models, normalizers
+from transformers import PreTrainedTokenizerFast
 
 from safekv.evaluation.rig import tokenizer
 from serving_hooks.vocabulary import UnknownTokenizerError, Vocabulary
@@ -52,3 +54,30 @@ def test_sentencepiece_is_read_only_with_byte_fallback():
     assert Vocabulary.from_tokenizer(pieces).decode(pieces.encode("é x", False), 1).text == " é x"
     with pytest.raises(UnknownTokenizerError):
         Vocabulary.from_tokenizer(Pieces(has_bytes=False))
+
+
+def test_added_runs_of_the_space_mark_are_spaces_as_in_gemma():
+    names = ["▁", "▁▁", *(f"<0x{byte:02X}>" for byte in range(256))]
+    ids = {name: number for number, name in enumerate(names)}
+    backend = Tokenizer(models.BPE(ids, [("▁", "▁")], byte_fallback=True))
+    backend.normalizer = normalizers.Replace(" ", "▁")
+    backend.add_special_tokens(["▁▁", "<end▁of▁turn>"])
+    gemma, text = PreTrainedTokenizerFast(tokenizer_object=backend), "if é:\n    x<end▁of▁turn>"
+    assert ids["▁▁"] in gemma.encode(text)
+    assert Vocabulary.from_tokenizer(gemma).decode(gemma.encode(text), 1).text == text
+
+
+class Hunyuan(Pieces):
+    """Names its tokens by their bytes, and has its special ones in neither vocabulary."""
+
+    def __init__(self):
+        self.names = [bytes([byte]) for byte in range(256)]
+        self.special_tokens = {"<|startoftext|>": 256}
+
+    def encode(self, text, add_special_tokens):
+        return [256] * add_special_tokens + list(text.encode())
+
+
+def test_tokens_that_are_named_by_their_bytes_are_read_with_the_special_ones():
+    decoded = Vocabulary.from_tokenizer(Hunyuan()).decode(Hunyuan().encode("é 漢", True), 1)
+    assert (decoded.text, decoded.is_whole) == ("<|startoftext|>é 漢", True)
