@@ -75,9 +75,7 @@ async def running_stack(
                 settings = updated(settings, detector=updated(settings.detector, listen=link))
         else:
             await _served_model(gateway)
-        settings = _with_detector_defaults(
-            updated(settings, gateway=gateway), is_embedded=bool(back)
-        )
+        settings = _with_free_admin_port(updated(settings, gateway=gateway))
 
         progress("Starting Ray and the three tiers")
         supervisor = _Supervisor(settings, log_level)
@@ -152,12 +150,9 @@ def _with_generated_secrets(settings: Settings) -> tuple[GatewaySettings, dict[s
     return updated(gateway, tenants=tenants), keys
 
 
-def _with_detector_defaults(settings: Settings, *, is_embedded: bool) -> Settings:
-    """Unless they are set, Tier 3 asks the upstream engine and the admin API takes a free port."""
-    detector, gateway = settings.detector, settings.gateway
-    if detector.tier3.url is None and not is_embedded:
-        tier3 = updated(detector.tier3, url=f"{gateway.upstream}/v1", api_key=gateway.upstream_key)
-        detector = updated(detector, tier3=tier3)
+def _with_free_admin_port(settings: Settings) -> Settings:
+    """Unless the settings name a port."""
+    detector = settings.detector
     if "port" not in detector.admin.model_fields_set:
         detector = updated(detector, admin=updated(detector.admin, port=0))
     return updated(settings, detector=detector)
