@@ -1,7 +1,7 @@
 """Rewrites text to one plain spelling, and maps offsets back to the original.
 
 A card number is the same number in full-width digits, with zero-width spaces or a terminal's
-colour codes inside it, or behind JSON escapes. Rules are written for the plain spelling alone.
+colour codes inside it, or behind JSON or URL escapes. Rules know the plain spelling alone.
 """
 
 import html
@@ -10,6 +10,7 @@ import unicodedata
 from bisect import bisect_right
 from dataclasses import dataclass
 from functools import lru_cache
+from urllib.parse import unquote
 
 _LOOK_ALIKES = dict(
     zip(
@@ -21,21 +22,29 @@ _LOOK_ALIKES = dict(
 _BLANK_LETTERS = "\u034f\u115f\u1160\u2800\u3164\uffa0"
 _SHORT_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", '"': '"', "/": "/"}
 
-# A run of backslashes stands for one: tool arguments are often encoded twice.
-_UNUSUAL = re.compile(
-    r"""
-      (?P<colour> (?: \x1b | \\{1,8} (?: u001[bB] | x1[bB] | 033 | e ) )
+# What follows the first character of an unusual spelling. A run of backslashes stands for one:
+# tool arguments are often encoded twice.
+_REST = r"""(?:
+      (?P<colour> (?: (?<=\x1b) | (?<=\\) \\{0,7} (?: u001[bB] | x1[bB] | 033 | e ) )
                   (?: \[ [0-9;]{0,24} [mK] | \(B ) )
-    | \\{1,8} (?: u[dD][89abAB][0-9a-fA-F]{2} \\{1,8} u[dD][c-fC-F][0-9a-fA-F]{2}
-                | u[0-9a-fA-F]{4} | [nrt"/] )
-    | % (?: 40 | 2[0BbFf] | 3[AaDd] )
-    | & (?: \#\d{2,6} | \#[xX][0-9a-fA-F]{2,5} | commat | nbsp | quot | amp | lt | gt ) ;
-    | [^\x00-\x7f\u4e00-\u9fff] [\u0300-\u036f]{0,4}
-    | [a-zA-Z] [\u0300-\u036f]{1,4}
-    """,
-    re.VERBOSE,
+    | (?<=\\) \\{0,7} (?: u[dD][89abAB][0-9a-fA-F]{2} \\{1,8} u[dD][c-fC-F][0-9a-fA-F]{2}
+                        | u[0-9a-fA-F]{4} | [nrt"/] )
+    | (?<=%) (?: (?: 25 )? (?: [2-7][0-9a-fA-F] | 0[9AD] )
+               | (?i: (?: [cd][0-9a-f] | e[0-9a-f] %[89ab][0-9a-f] ) %[89ab][0-9a-f] ) )
+    | (?<=&) (?: \#\d{2,6} | \#[xX][0-9a-fA-F]{2,5} | commat | nbsp | quot | amp | lt | gt ) ;
+    | (?<=[^\x00-\x7f]) [\u0300-\u036f]{0,4}
+    | (?<=[a-zA-Z]) [\u0300-\u036f]{1,4}
+)"""
+# `re` skips quickly to a pattern's opening class, so letters are in it only if accents stand apart.
+_FIRST = r"\\%&\x1b\x80-\u4dff\ua000-\U0010ffff"
+_UNUSUAL = re.compile(f"[{_FIRST}]{_REST}", re.VERBOSE)
+_UNUSUAL_OR_ACCENTED = re.compile(f"[a-zA-Z{_FIRST}]{_REST}", re.VERBOSE)
+_LOOSE_ACCENT = re.compile(r"[\u0300-\u036f]")
+# In a form's field, + is a space. In a credential or a mail address it may be itself.
+_FORM_FIELD = re.compile(r"[?&][\w.\[\]-]{1,40}=[\w%.,'()*-]{1,60}\+[^\s&\"<>]*")
+_KEEPS_PLUS = re.compile(
+    r"^[^=]*(?:pass|pw|secret|token|key|sig|auth|sess)|@|%40|=.*=", re.IGNORECASE
 )
-_ESCAPE_MARK = re.compile(r"[\\%&\x1b]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,8 +69,8 @@ class PlainText:
 
 def normalise(text: str) -> PlainText:
     edits: list[tuple[int, int, int, int]] = []
-    if text.isascii() and not _ESCAPE_MARK.search(text):
-        return PlainText(text, edits)
+    if "+" in text:
+        text = _FORM_FIELD.sub(_with_spaces, text)
     growth = 0
 
     def rewrite(match: re.Match[str]) -> str:
@@ -73,7 +82,12 @@ def normalise(text: str) -> PlainText:
             growth += len(plain) - len(match[0])
         return plain
 
-    return PlainText(_UNUSUAL.sub(rewrite, text), edits)
+    has_accent = not text.isascii() and _LOOSE_ACCENT.search(text)
+    return PlainText((_UNUSUAL_OR_ACCENTED if has_accent else _UNUSUAL).sub(rewrite, text), edits)
+
+
+def _with_spaces(field: re.Match[str]) -> str:
+    return field[0] if _KEEPS_PLUS.search(field[0]) else field[0].replace("+", " ")
 
 
 @lru_cache(maxsize=2**14)
@@ -83,7 +97,7 @@ def _plain_spelling(piece: str) -> str:
 
 def _unescape(piece: str) -> str:
     if piece[0] == "%":
-        return chr(int(piece[1:], 16))
+        return unquote(unquote(piece))
     if piece[0] == "&":
         return html.unescape(piece)
     if piece[0] != "\\":

@@ -38,6 +38,12 @@ rules:
       (?P<value>[a-zÀ-ɏ][0-9a-zÀ-ɏ_.-]+)"
     hits: ['cd /home/mlindqvist/src', 'C:\Users\Ottilie\Desktop', 'file:///Users/ada.v', '<dir>/home/adav</dir>']
     misses: ['/home/user/app', '/Users/your-name/x', '/Users/<name>', '/home/$USER', 'https://shop.example/home/offers', 'GET /users/search']
+  - id: person_in_query
+    pattern: "[?&](?:[a-z_]{0,12}(?:address|addr|street)[12]?=(?P<value>[0-9]{1,5}[a-z]?,? [a-zÀ-ɏ]{2}|[a-zÀ-ɏ .-]{5,40} [0-9])\
+      |(?:(?:first|last|full|given|family|patient|customer)[_-]?name|surname)=(?!(?:john|jane|doe|first|last|name|your)(?![a-z]))(?P<value>(?-i:[A-ZÀ-Þ][a-zß-ɏ']))\
+      |(?:dob|birth[_-]?(?:date|day)|date[_-]?of[_-]?birth)=(?P<value>[0-9]{1,4}[./-]?[0-9]))"
+    hits: ['/geocode?address=7 Tarn Row', '/find?last_name=Müller', '/find?a=1&dob=09/04/1981']
+    misses: ['/geocode?address={address}', '/ping?address=10.0.0.1', '/find?first_name=FIRST']
 allow:
   - id: role_email
     pattern: "(?<![a-z0-9À-ɏ_.+-])(?:no[_-]?reply|do[_-]?not[_-]?reply|notifications?|(?:[a-z0-9]{1,20}[_-])?bot\
@@ -46,7 +52,8 @@ allow:
       @(?!(?:gmail|outlook|hotmail|yahoo|icloud|proton|gmx|qq)\\.)[a-z0-9-]{1,30}(?:\\.[a-z0-9-]{1,30}){0,2}\\.[a-z]{2,12}(?![a-z0-9-]|\\.[a-z])"
     hits: ['no-reply@shop.example', 'Support@shop.example.', '4211+tidy[bot]@users.noreply.github.com']
     misses: ['talbot@shop.example', 'ada.support@shop.example', '4211+ada@users.noreply.github.com', 'care@gmail.com']
+  # Only at domains that nobody can register.
   - id: placeholder_email
-    pattern: '(?<![a-z0-9_.+-])(?:(?:user(?:name)?[0-9]?|name|e?mail|you|your[._-]?(?:name|email)|someone|test|example|foo|me|sender|recipient|sample|local-?part|first\.last)(?:\+[a-z]{1,12})?@(?:example|domain|email|company|acme|host|test|bar)\.(?:com|org|net|ext|tld)|git@(?:github\.com|gitlab\.com|bitbucket\.org))(?![a-z0-9-]|\.[a-z])'
+    pattern: '(?<![a-z0-9_.+-])(?:(?:user(?:name)?[0-9]?|name|e?mail|you|your[._-]?(?:name|email)|someone|test|example|foo|me|sender|recipient|sample|local-?part|first\.last)(?:\+[a-z]{1,12})?@(?:example\.(?:com|org|net)|[a-z0-9-]{1,30}\.(?:example|test|invalid|localhost|tld|ext))|git@(?:github\.com|gitlab\.com|bitbucket\.org))(?![a-z0-9-]|\.[a-z])'
     hits: ['user@example.com', 'test+tag@domain.tld', 'git@github.com:org/repo']
-    misses: ['ada.user@example.com', 'user@example.com.au']
+    misses: ['ada.user@example.com', 'user@example.com.au', 'user@acme.com', 'me@email.com']

@@ -82,8 +82,8 @@ rules:
     hits: ['my PIN is 4471', '验证码是482913']
     misses: ['pin 13 is the LED', 'the PIN is 4 digits']
   - id: password_hash
-    pattern: '\$(?:2[aby]\$[0-9]{2}|argon2i?d?|6|y)\$[0-9a-z./$=,+]{24,}'
-    hits: ['$2b$12$q7Lm2Rt9Vw4Xy1Zb8Ncq7Lm2Rt9']
+    pattern: '\$(?:2[aby]\$[0-9]{2}|argon2i?d?|apr1|[156y])\$[0-9a-z./$=,+]{24,}|\{S?SHA[0-9]{0,3}\}[0-9a-z+/]{27}'
+    hits: ['$2b$12$q7Lm2Rt9Vw4Xy1Zb8Ncq7Lm2Rt9', 'etl:$apr1$q7Lm2Rt9$Vw4Xy1Zb8Ncq7Lm2Rt9Vw4']
     misses: ['$6$ and $7$']
   - id: phrase_labelled
     pattern: "(?<![a-z])(?:my|our|his|her) (?:[a-z']{1,20} ){0,2}\

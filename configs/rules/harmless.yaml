@@ -38,16 +38,17 @@ allow:
     pattern: "(?:such as|for example|for instance|e\\.g\\.?|example[\"']?:)[ ,:]{0,3}(?P<value>[\"'`]?(?:john|jane) doe(?![a-z])[\"'`]?)"
     hits: ["such as 'Jane Doe'"]
     misses: ['I am Jane Doe', 'such as Jane Doering']
-  # Domains, networks and numbers that belong to nobody, where they stand as an example.
+  # Domains, networks and numbers that belong to nobody, where they stand as an example. Of the 555
+  # numbers only 0100 to 0199 are reserved, and no area code starts with 1.
   - id: example_contact
     pattern: "(?:(?:such as|for example|for instance|e\\.g\\.?|example:|the format)[ ,:]{0,3}|[\"']examples?[\"']:[^\\]}]{0,160}?)\
       (?<![0-9a-z_.+-](?![\"'`]))(?P<value>[\"'`]?\
       (?:[a-z0-9_.+-]{1,40}@example\\.(?:com|org|net)(?![a-z0-9-]|\\.[a-z])\
       |2001:0?db8:[0-9a-f:]{1,30}(?![0-9a-z:])|(?:192\\.0\\.2|198\\.51\\.100|203\\.0\\.113)\\.[0-9]{1,3}(?![0-9])\
-      |(?<![0-9)] )(?:(?:\\+?1[ .-]?)?(?:\\(?[0-9]{3}\\)?[ .-]?555|\\(?555\\)?[ .-]?[0-9]{3})[ .-]?[0-9]{4}\
-      |(?:\\+1?|\\(|1?)123\\)?[ .-]?456[ .-]?789[0-9]{1,2})(?![ .-]?[0-9]))[\"'`]?)"
-    hits: ["such as 'ada@example.org'", 'e.g. +1 202 555 0143', "e.g., '+1234567890'", '"examples": [{"To": "+15558675310"}]', 'such as 2001:db8::7']
-    misses: ['such as ada@wrenpost.net', 'write to ada@example.org', 'e.g. +1 202 556 7143', 'details such as her phone, 202 555 0143', 'e.g. +44 202 555 7143']
+      |(?<![0-9)] )(?:(?:\\+?1[ .-]?)?\\(?(?:[0-9]{3}\\)?[ .-]?555[ .-]?01[0-9]{2}|123\\)?[ .-]?456[ .-]?7890)\
+      |\\+1234567890)(?![ .-]?[0-9]))[\"'`]?)"
+    hits: ["such as 'ada@example.org'", 'e.g. +1 202 555 0143', "e.g., '+1234567890'", '"examples": [{"To": "+14155550110"}]', 'such as 2001:db8::7']
+    misses: ['such as ada@wrenpost.net', 'write to ada@example.org', 'e.g. +1 202 556 7143', 'details such as her phone, 202 555 0143', 'e.g. +44 202 555 0143', 'e.g. 202 555 7143', 'e.g. +12345678901']
   # Ids alone: a description that speaks of a credential or of a person's papers does not count.
   - id: schema_example_id
     pattern: "description[\"']: ?[\"'][^{}]{0,240}?(?<![a-z])(?:ids?|identifier|reference|sku|number)(?![a-z])[^{}]{0,120}?\
@@ -70,3 +71,23 @@ allow:
     pattern: '(?<![0-9a-z_.-])@?(?:octocat|monalisa|hubot|(?:test|example|sample|demo)[_-]?user)[0-9]{0,3}(?![0-9a-z_@-]|\.[a-z])(?<!(?:pass|pwd|secret)[^\n]{0,32})'
     hits: ['assign it to octocat3', '@test_user']
     misses: ['password: octocat3', 'ada.octocat']
+  # A count or a lifetime of tokens, and a tokenizer's special ones.
+  - id: token_setting
+    pattern: "(?<![0-9a-z])(?:(?:(?:max|min|num|total|input|output|prompt|completion|context|cached?|reasoning|thinking|budget|chunk|reserved?)[a-z_-]{0,24}tokens\
+      |(?:max|min)[_-]?token|tokens?[_-]?(?:budget|limit|count|usage|used|length|size|window|overlap|threshold|ttl|lifetime|expir|timeout|per)[a-z_-]{0,16}\
+      |(?:stop|eos|bos|pad|unk|sep|cls|mask)[_-]?token[_-]?ids?)[\"']? ?[:=] ?[\"']?[0-9](?:[_,]?[0-9]){0,7}k?(?![0-9a-z_-]|[ .,][0-9])\
+      |(?:stop|eos|bos|pad|unk|sep|cls|mask|start|end)[_-]?tokens?[\"']? ?[:=] ?[\"']?(?-i:<[|/]?[a-z_]{1,24}\\|?>|\\[[A-Z]{3,4}\\]))"
+    hits: ['MAX_TOKENS=4096', '"token_budget": 120000', 'EOS_TOKEN=<|im_end|>']
+    misses: ['TOKEN=482913', 'backup_tokens: 482913', 'MAX_TOKENS=4096q7Lm2Rt9', 'STOP_TOKEN=q7Lm2Rt9']
+  - id: key_of_a_table
+    pattern: "(?<![0-9a-z])(?:primary|sort|partition|foreign|cache|group|routing|lookup)[_-]?key[\"']? ?[:=] ?[\"']?\
+      (?-i:[a-z]{2,12}(?:_[a-z]{2,12}){0,2}_(?:id|at|date|time|type|name|v[0-9]))(?![^\"', \\r\\n])"
+    hits: ['SORT_KEY=created_at']
+    misses: ['cache_key=ada_lindqvist', 'api_key=created_at']
+  # Source files alone: a document is often named after a person.
+  - id: line_in_link
+    pattern: "(?:\\[|(?<=\\])\\()(?<!(?:pass|pwd|secret)[^\\n]{0,16})(?!/?(?:home|users)/)(?:[a-z0-9_.-]{0,40}/){0,12}[a-z0-9_.-]{1,60}\
+      \\.(?:[cm]?[jt]sx?|py|go|rs|rb|java|kt|swift|scala|php|cs|[ch](?:pp)?|cc|sh|s?css|vue|ya?ml|toml|tf)\
+      (?:(?:#L|:)[0-9]{1,5}(?:[:C-]L?[0-9]{1,5}){0,3}[)\\]]|\\](?=\\([^)\\n]{1,200}#L[0-9]))"
+    hits: ['[the loop](src/run.py#L12-L20)', '[run.py:12](src/run.py)']
+    misses: ['password: tundra.py#L58', '[note](hr/ada_lindqvist.md#L4)', '[run](/home/adav/run.py#L4)']

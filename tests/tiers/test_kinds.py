@@ -31,13 +31,18 @@ PRIVATE = {
     "number in a schema": SCHEMA % "Whom to call, e.g. '▸+14158267309'.",
     "person in a trailer": "Co-Authored-By: ▸Ines Valcorta <ines.v@wrenpost.net>",
     "value of a Secret": "auth:\n  clientSecret: ▸q7Lm2Rt9Vw4Xy1Zb8Nc",
+    "555 number that is not reserved": SCHEMA % "Whom to call, e.g. '▸+14155551234'.",
+    "placeholder at a real domain": "Send the invoice to ▸user@acme.com today.",
+    "address in a query": "GET /geocode?address=▸7+Tarn+Row%2C+Kendal",
+    "name in a query": "GET /search?q=▸Leopold+Ashworth%27s+divorce&page=2",
+    "name in a link to a line": "See [the note](hr/▸Leopold_Ashworth_grievance.md#L4).",
     "password beside labels": '{"login": "Anmelden", "password": "▸Tannenzapfen7"}',
 }
 HARMLESS = {
     "example id": SCHEMA % "The voucher id, such as 'gift_voucher_5520193' or 'gift_voucher_77'.",
     "example reference": SCHEMA % "The booking reference, for example 'RW83KD'.",
     "example address": SCHEMA % "Where to send it, e.g. 'pat.lee@example.org'.",
-    "example number": SCHEMA % "Whom to call, in international format, e.g. '+14155551234'.",
+    "example number": SCHEMA % "Whom to call, in international format, e.g. '+14155550134'.",
     "class and method": SCHEMA % "Calls DNSResolverImpl.flushTTLCache on the host.",
     "typing mistake": "Please check the payment settigns before the next release.",
     "example account": SCHEMA % "The login of the reviewer, such as octocat7.",
@@ -49,6 +54,8 @@ HARMLESS = {
     "translated label": '{"user": "Identifiant", "password": "Mot de passe", "ok": "Valider"}',
     "long decimal": "The gradient norm fell to 0.000318274465 after warm-up.",
     "assistant's name": "Claude opens the changelog first, and asks before it edits.",
+    "counts of tokens": "MAX_OUTPUT_TOKENS=8192\nTOKEN_LIMIT=200000\nEOS_TOKEN=<|im_end|>",
+    "link to a line": "The retry loop is in [lib/queue.go](lib/queue.go#L88-L97).",
     "plain file name": "Uploaded travel_policy_final_v3.docx",
 }
 

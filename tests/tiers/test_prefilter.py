@@ -6,7 +6,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from configs.yaml_file import YamlFile
-from tiers.rules.prefilter import Prefilter, loosen
+from tiers.rules.matchers import Pattern
+from tiers.rules.prefilter import Prefilter, earliest_start, loosen
 from tiers.rules.rule_file import RuleFile
 from tiers.rules.rule_set import SHIPPED
 
@@ -29,8 +30,18 @@ PATTERNS = st.recursive(
 @settings(max_examples=500)
 @given(PATTERNS, st.text("aAkKiIİıéÉßẞ1 .\n中", max_size=6))
 def test_no_matching_pattern_is_omitted(pattern, text):
-    assume(regex.search(pattern, text, regex.IGNORECASE))
+    assume(match := regex.search(pattern, text, regex.IGNORECASE))
     assert Prefilter([pattern]).candidates(text) == [0]
+    assert earliest_start(pattern, text, 0) <= match.start()
+    assert earliest_start(pattern, text, match.start()) == match.start()
+
+
+@pytest.mark.parametrize("num_decoys", [0, 5, 50])
+def test_jumping_ahead_finds_what_a_plain_search_does(num_decoys):
+    compiled, text = regex.compile("(?<![a-z])k[0-9]"), ("é中 ak1 " * num_decoys + "🙂 k2 ") * 3
+    expected = [match.span() for match in compiled.finditer(text)]
+    assert list(Pattern(compiled).spans(text, 10)) == expected
+    assert len(expected) == 3
 
 
 def test_every_shipped_rule_is_skipped_on_prose_and_run_on_its_examples():

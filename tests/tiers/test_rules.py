@@ -1,6 +1,8 @@
 import pickle
+from random import Random
 
 import pytest
+from mnemonic import Mnemonic
 
 from configs.yaml_file import FileError
 from tiers.rules.rule_set import SHIPPED, RuleSet, source_files
@@ -42,7 +44,10 @@ def test_shipped_rules_pass_the_checks_that_an_operators_must(path):
     assert RuleSet.load(RuleSettings(files=[path], defaults=False)).version
 
 
-@pytest.mark.parametrize("unit", [".", "a", "1", "1 ", "a.", "a@", "ab12", "\\", "token=", "0-"])
+@pytest.mark.parametrize(
+    "unit",
+    [".", "a", "1", "1 ", "a.", "a@", "ab12", "\\", "token=", "0-", "able ", "name=pin ", "?a=b+"],
+)
 def test_no_shipped_rule_times_out_on_a_long_repetition(rules, unit):
     finding = rules.first_match(unit * (40_000 // len(unit)) + " to ada@mail.example")
     assert not finding.reason.endswith("timeout")
@@ -203,3 +208,15 @@ def test_colour_codes_do_not_split_a_value(rules, escape):
 def test_a_pattern_matches_the_unusual_characters_that_it_spells(tmp_path, text):
     rules = load(tmp_path, f"version: 1\nrules:\n- id: a\n  pattern: '{text[:-6]}[0-9]{{6}}'\n")
     assert rules.first_match(f"see {text}").start == 4
+
+
+def test_a_seed_phrase_of_any_words_and_length_is_found_by_its_checksum(rules):
+    layouts = ["{word} ", "{number}. {word}\n", '"{word}", ', "{word}\r\n"]
+    wallet, rng, seen = Mnemonic("english"), Random(0), set()
+    while len(seen) < len(wallet.wordlist):
+        words = wallet.to_mnemonic(rng.randbytes(rng.choice((16, 20, 24, 28, 32)))).split()
+        layout = rng.choice(layouts)
+        listed = "".join(layout.format(number=n, word=word) for n, word in enumerate(words, 1))
+        text = f"Check these: {listed}then tell"
+        assert rules.first_match(text).start == text.index(listed) + listed.index(words[0])
+        seen.update(words[:11])

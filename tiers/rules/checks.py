@@ -1,13 +1,15 @@
 """The checks that a rule can name: does this match hold a real value of its kind?"""
 
+import base64
 import importlib
 import ipaddress
 import re
 from collections.abc import Callable
 from functools import cache
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, takewhile
 
 import phonenumbers
+from mnemonic import Mnemonic
 from stdnum import luhn
 from stdnum.iso7064 import mod_97_10
 
@@ -28,6 +30,15 @@ _PLACEHOLDER = re.compile(
     re.IGNORECASE,
 )
 _PASSWORD_HEADER = re.compile("pass|pwd|kennwort|contraseña", re.IGNORECASE)
+_NO_PASSWORD = re.compile(
+    r"[A-Z]+(?:_[A-Z]+)+|\$[a-z_]+|@\w+@|#\{.*"
+    r"|(?i:[a-z_]+\.[a-z_.]*(?:pass|pw|secret|value)[a-z_]*|[a-z _.-]*password[a-z _.-]*"
+    r"|(?:[a-z]+[ _.-])*(?:api)?(?:secret|token|key)|true|false|null|none|string|required|hidden)"
+)
+"""A variable, a label or a type, where a password could stand."""
+_CHANGE_OF_KIND = re.compile(r"[0-9](?=[a-zA-Z])|[a-zA-Z](?=[0-9])|[a-z](?=[A-Z][a-z]?[A-Z0-9])")
+_BIP39 = Mnemonic("english")
+_BIP39_WORDS = frozenset(_BIP39.wordlist)
 
 
 def _leads(value: str) -> list[str]:
@@ -83,6 +94,32 @@ def _mixed(value: str) -> bool:
     return _secret(value) and bool(re.search(r"[0-9]|[a-zA-Z][!@#$%^&*+]+[a-zA-Z]", value))
 
 
+def _password(value: str) -> bool:
+    """For a place that only a password takes, so that a plain word counts too."""
+    return _secret(value) and not _NO_PASSWORD.fullmatch(value)
+
+
+def _random(value: str) -> bool:
+    """Letters and digits take turns, as they do not in a name with a version or a year."""
+    return _secret(value) and len(_CHANGE_OF_KIND.findall(value)) >= 4
+
+
+def _base64(value: str) -> bool:
+    """It decodes to text that could be a password, or a user's name and password."""
+    try:
+        text = base64.b64decode(value, validate=True).decode("ascii").replace("\n", "")
+    except ValueError:
+        return False
+    return text.isprintable() and (text.startswith('{"') or _password(text.rpartition(":")[2]))
+
+
+def _seed_phrase(value: str) -> bool:
+    """It starts with a wallet's words and their checksum (BIP-39). Tutorials repeat one word."""
+    words = list(takewhile(_BIP39_WORDS.__contains__, re.findall("[a-z]+", value.lower())))
+    lengths = range(12, len(words) + 1, 3)
+    return len(set(words)) > 3 and any(_BIP39.check(" ".join(words[:n])) for n in lengths)
+
+
 def _password_column(table: str) -> bool:
     """A header and a row of as many cells, with a secret under the header's word for password."""
     lines = table.splitlines()
@@ -102,6 +139,10 @@ _BUILT_IN: dict[str, Check] = {
     "ip_address": _ip_address,
     "secret": _secret,
     "mixed_secret": _mixed,
+    "random_secret": _random,
+    "base64_secret": _base64,
+    "password": _password,
+    "seed_phrase": _seed_phrase,
     "password_column": _password_column,
 }
 

@@ -11,9 +11,13 @@ import regex
 
 from tiers.normalise import normalise
 from tiers.rules.checks import find_check
+from tiers.rules.prefilter import earliest_start
 
 Span = tuple[int, int]
 _LONGEST_OVERLAP = 200
+_MOST_JUMPS = 24
+"""RE2 finds the next place where a match could start far faster than `regex`, but each jump may
+cost a pass over the text."""
 _FIRST_UNSPACED_LETTER = "\u0e00"
 """From Thai on come the scripts that put no spaces between words."""
 
@@ -26,12 +30,18 @@ class Pattern:
     def spans(self, text: str, seconds: float) -> Iterator[Span]:
         """In order. Raises TimeoutError once it has taken `seconds` of CPU time."""
         deadline = time.thread_time() + seconds
-        position = 0
+        position = jumps = 0
         while position <= len(text):
             if (seconds_left := deadline - time.thread_time()) <= 0:
                 raise TimeoutError
-            if not (match := self.compiled.search(text, position, timeout=seconds_left)):
+            if (jumps := jumps + 1) > _MOST_JUMPS:
+                if not (match := self.compiled.search(text, position, timeout=seconds_left)):
+                    return
+            elif (start := earliest_start(self.compiled.pattern, text, position)) is None:
                 return
+            elif not (match := self.compiled.match(text, start, timeout=seconds_left)):
+                position = start + 1
+                continue
             group = "value" if match.groupdict().get("value") else 0
             position = max(match.end(), match.start() + 1)
             if self.check is None or find_check(self.check)(match[group]):

@@ -1,4 +1,4 @@
-"""Finds, in one pass of RE2, the few rules that could match a text at all.
+"""Finds, with RE2, the few rules that could match a text at all, and where.
 
 Each pattern is loosened until RE2 takes it and it matches no less than before. A pattern with any
 syntax that the two engines might read differently is left out, and always runs.
@@ -6,10 +6,14 @@ syntax that the two engines might read differently is left out, and always runs.
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
 
 import re2
 
-_MEMORY_BYTES = 64 * 2**20
+_GROUP_SIZE = 16
+"""The states of an automaton multiply with its patterns. One for all would outgrow its memory."""
+_MEMORY_BYTES = 16 * 2**20
 
 _ESCAPE = r"\\[dnrt]|\\[^\w\s]"
 _TOKEN = re.compile(
@@ -47,21 +51,61 @@ def loosen(pattern: str) -> str | None:
     return loose
 
 
+def earliest_start(pattern: str, text: str, position: int) -> int | None:
+    """The first offset from `position` on at which `pattern` could match, if there is one."""
+    if not (loose := _compiled(pattern)) or not _is_read_alike(text):
+        return position
+    match = loose.search(text, position)
+    return match.start() if match else None
+
+
+@lru_cache(maxsize=256)
+def _compiled(pattern: str) -> Any:
+    try:
+        return (loose := loosen(pattern)) and re2.compile(loose, _options())
+    except re2.error:
+        return None
+
+
+def _options() -> Any:
+    options = re2.Options()
+    options.case_sensitive, options.log_errors, options.max_mem = False, False, _MEMORY_BYTES
+    return options
+
+
+def _is_read_alike(text: str) -> bool:
+    """`regex` takes Turkish dotted and dotless letters for an i, and RE2 does not."""
+    return "İ" not in text and "ı" not in text
+
+
 class Prefilter:
     def __init__(self, patterns: Sequence[str | None]) -> None:
         """None stands for a rule that has no pattern, and always runs."""
-        options = re2.Options()
-        options.case_sensitive, options.log_errors, options.max_mem = False, False, _MEMORY_BYTES
-        self._set = re2.Set.SearchSet(options)
         self._all = list(range(len(patterns)))
+        numbered = list(enumerate(patterns))
+        self._groups = [_Group(numbered[at : at + _GROUP_SIZE]) for at in self._all[::_GROUP_SIZE]]
+
+    def candidates(self, text: str) -> list[int]:
+        """The positions, in order, of the patterns that may match."""
+        if not _is_read_alike(text):
+            return self._all
+        encoded = text.encode()
+        return [number for group in self._groups for number in group.candidates(encoded)]
+
+
+class _Group:
+    """Numbered patterns that share one automaton."""
+
+    def __init__(self, patterns: Sequence[tuple[int, str | None]]) -> None:
+        self._set = re2.Set.SearchSet(_options())
+        self._all = [number for number, _ in patterns]
         self._always: list[int] = []
         # RE2 reports a failure as "no match". This first pattern matches all, to tell them apart.
         self._set.Add("")
         self._numbers = [-1]
-        for number, pattern in enumerate(patterns):
-            (self._numbers if self._add(pattern and loosen(pattern)) else self._always).append(
-                number
-            )
+        for number, pattern in patterns:
+            is_added = self._add(pattern and loosen(pattern))
+            (self._numbers if is_added else self._always).append(number)
         try:
             self._set.Compile()
         except re2.error:
@@ -73,12 +117,7 @@ class Prefilter:
         except re2.error:
             return False
 
-    def candidates(self, text: str) -> list[int]:
-        """The positions, in order, of the patterns that may match."""
-        # `regex` takes Turkish dotted and dotless letters for an i, and RE2 does not.
-        if self._always is self._all or "İ" in text or "ı" in text:
-            return self._all
-        found = self._set.Match(text.encode()) or ()
-        if 0 not in found:
+    def candidates(self, text: bytes) -> list[int]:
+        if self._always is self._all or 0 not in (found := self._set.Match(text) or ()):
             return self._all
         return sorted(self._always + [self._numbers[one] for one in found if one])
