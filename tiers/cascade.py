@@ -55,17 +55,19 @@ class Verdict:
 class Cascade:
     """Use it with `async with`, which calibrates Tier 3 and closes its connections."""
 
-    def __init__(self, settings: TierSettings, state_dir: Path | None = None) -> None:
-        """Tier 3 remembers its calibration under `state_dir`."""
+    def __init__(
+        self, settings: TierSettings, state_dir: Path | None = None, salt: str = ""
+    ) -> None:
+        """Tier 3 remembers its calibration under `state_dir`, and asks under `salt`. A hooked
+        engine counts the questions as a tenant's traffic, unless that is a `validator_salt`."""
         self.rules = RuleSet.load(settings.tier1)
         self.classifier = load_classifier(settings.tier2)
         self.validator = Validator(settings.tier3, state_dir)
         self._low = settings.tier2.low
-        # To a hooked engine this is a foreign salt, which neither lends nor borrows.
-        self._salt = secrets.token_hex(16)
+        self.salt = salt or secrets.token_hex(16)
 
     async def __aenter__(self) -> Self:
-        await self.validator.calibrate(self._salt)
+        await self.validator.calibrate(self.salt)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -83,6 +85,6 @@ class Cascade:
         return await asyncio.gather(*map(self._conclude, texts, matches, readings))
 
     async def _conclude(self, text: str, match: Finding | None, reading: Reading) -> Verdict:
-        if upheld := await self.validator.settle(text, reading.doubts, self._salt):
+        if upheld := await self.validator.settle(text, reading.doubts, self.salt):
             return Verdict(upheld, in_doubt=upheld.tier == 2)
         return Verdict(earliest(match, reading.private))

@@ -17,6 +17,7 @@ from safekv.errors import UserError
 from safekv.evaluation.leak_and_kept import leak_and_kept, read_corpus
 from safekv.settings import Settings, load_settings
 from safekv.training.rows import Row
+from serving_hooks.scope import validator_salt
 from serving_hooks.settings import HookSettings
 from tiers.cascade import Cascade, Verdict
 from tiers.settings import ValidatorSettings
@@ -38,7 +39,10 @@ def measure(arguments: argparse.Namespace) -> dict[str, Any]:
 async def _measure(
     settings: Settings, model: str | None, files: dict[str, list[Row]]
 ) -> dict[str, Any]:
-    cascade = Cascade(settings.detector.model_copy(update={"tier3": ValidatorSettings()}))
+    salt = validator_salt(secrets.token_bytes(), "")
+    cascade = Cascade(
+        settings.detector.model_copy(update={"tier3": ValidatorSettings()}), salt=salt
+    )
     without = {name: await cascade.judge([r.text for r in rows]) for name, rows in files.items()}
     async with AsyncExitStack() as stack:
         tier3 = settings.detector.tier3
@@ -49,10 +53,10 @@ async def _measure(
         validator = cascade.validator = Validator(tier3, settings.state_dir)
         stack.push_async_callback(validator.close)
         print("Calibrating...", file=sys.stderr)
-        await validator.calibrate(secrets.token_hex(16))
+        await validator.calibrate(salt)
         record, cut_off = validator.calibration, validator.cut_off
         if record is None or not record.is_finished:
-            raise UserError("Tier 3 is turned off, or its server did not answer every question")
+            raise UserError(f"Tier 3 cannot be measured: {validator.problem or 'it is turned off'}")
         print("Asking about the doubts...", file=sys.stderr)
         with_tier3 = {
             name: [
@@ -63,6 +67,7 @@ async def _measure(
         }
     return {
         "calibrated": cut_off is not None,
+        "problem": validator.problem,
         "model_alone": {
             "questions": len(record.scores),
             "thinks": record.thinks,

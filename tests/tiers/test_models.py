@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 from safetensors.numpy import save_file
 
 from configs.yaml_file import FileError
@@ -12,6 +13,7 @@ from safekv.training.mixture import Mixture
 from tiers.base import Passage
 from tiers.classifier.encoder.base_model import SMALL
 from tiers.classifier.encoder.inputs import Reader
+from tiers.classifier.encoder.network import Batch
 from tiers.classifier.encoder.onnx_runtime import OnnxRuntime
 from tiers.classifier.encoder.stages import score_tokens
 from tiers.classifier.encoder.torch_runtime import TorchRuntime
@@ -46,6 +48,26 @@ def test_int8_agrees_with_the_batched_network_that_gpus_run():
     # A score jumps where a stage clears its token, so the stages are compared before that.
     for quick, exact in zip(*(stages(runtime, tokens) for runtime in runtimes), strict=True):
         assert np.abs(quick - exact)[1:-1].max() < 0.15
+
+
+def test_a_stage_copies_from_its_device_once_and_batching_moves_no_score(monkeypatch):
+    weights, reader = read_weights(SHIPPED), Reader()
+    tokens = [reader.tokens(f"{'So it goes. ' * n}Ring Paul Okafor.") for n in (30, 0, 9, 3, 1)]
+    alone = [score_tokens(TorchRuntime(weights, reader.vectors, "cpu", 1), [t])[0] for t in tokens]
+    copies = []
+    monkeypatch.setattr(torch.Tensor, "cpu", lambda tensor: copies.append(tensor.dtype) or tensor)
+    together = score_tokens(TorchRuntime(weights, reader.vectors, "cpu", 2), tokens)
+    assert copies.count(torch.float32) == 3
+    for one, other in zip(alone, together, strict=True):
+        assert np.allclose(one.scores, other.scores, atol=1e-4)
+
+
+def test_word_vectors_give_the_same_batch_from_a_tensor_as_a_gpu_holds_them():
+    reader, like = Reader(), torch.ones(1, dtype=torch.float16)
+    tokens = [reader.tokens(text) for text in ("It is.", "It is not so.")]
+    vectors = np.array(reader.vectors[: max(text.ids.max() for text in tokens) + 1])
+    mapped, held = (Batch.of(tokens, one, like) for one in (vectors, torch.tensor(vectors).half()))
+    assert torch.equal(mapped.vectors, held.vectors)
 
 
 def stages(runtime, tokens):

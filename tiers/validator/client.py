@@ -12,7 +12,7 @@ from tiers.base import Finding
 from tiers.settings import ValidatorSettings
 from tiers.validator.calibration import CALIBRATION, RECHECKED_CASES, Calibration, Case
 from tiers.validator.llm import Llm, Unavailable
-from tiers.validator.question import MAX_SPAN_CHARS, messages_about
+from tiers.validator.question import MAX_SPAN_CHARS, Excerpt
 
 FAILURES_TO_TRIP = 3
 
@@ -28,6 +28,8 @@ class Validator:
         self.calibration: Calibration | None = None
         self.cut_off: float | None = None
         """A span is cleared when the model's probability of "private" is under this."""
+        self.problem: str | None = None
+        """Why Tier 3 is on and clears nothing, in words for the operator. It quotes no text."""
         self._settings = settings
         self._state_dir = state_dir
         self._llm = Llm(settings)
@@ -54,23 +56,17 @@ class Validator:
             if too_much or (cut_off := self.cut_off) is None or not self._breaker_admits():
                 return doubt
             try:
-                score = await self.score(text, doubt, salt)
+                excerpt = Excerpt.around(text, doubt, self._settings.history_chars)
+                score = await self._score(excerpt, salt, self._thinks, cut_off)
             except Unavailable as error:
                 self._note_failure(error)
                 return doubt
-            self._failures = 0
+            self._failures, self.problem = 0, None
             if score is None:
                 return doubt
             if score >= cut_off:
                 return replace(doubt, tier=3)
         return None
-
-    async def score(self, text: str, doubt: Finding, salt: str) -> float | None:
-        """The model's probability that the span is private, or None if it said something else."""
-        messages = messages_about(text, doubt, self._settings.history_chars)
-        return await self._llm.ask(
-            messages, salt, bool(self.calibration and self.calibration.thinks)
-        )
 
     async def close(self) -> None:
         self.cut_off = None
@@ -78,6 +74,21 @@ class Validator:
             self._retry.cancel()
             await asyncio.wait([self._retry])
         await self._llm.close()
+
+    @property
+    def _thinks(self) -> bool:
+        return bool(self.calibration and self.calibration.thinks)
+
+    async def _score(
+        self, excerpt: Excerpt, salt: str, thinks: bool, control_below: float = 0.5
+    ) -> float | None:
+        """The model's probability that the span is private. None if it gave no answer, or if its
+        answer was low enough to clear the span and it does not call the control private."""
+        score = await self._llm.ask(excerpt.messages(), salt, thinks)
+        if score is None or score >= control_below:
+            return score
+        control = await self._llm.ask(excerpt.control().messages(), salt, thinks)
+        return score if control is not None and control >= 0.5 else None
 
     async def _examine(self, salt: str) -> bool:
         """Goes on with the calibration. False if the server did not see it through."""
@@ -87,14 +98,17 @@ class Validator:
                 cases = record.next_cases(self._settings.concurrency)
                 record.scores += await self._score_cases(cases, salt, record.thinks)
         except Unavailable as error:
+            self.problem = f"its server has not answered the calibration: {error}"
             log.info("Tier 3 is not calibrated yet: %s", error)
             return False
         if self._state_dir:
             record.remember(self._state_dir)
         self.cut_off = record.cut_off(self._settings.clear_below)
         self.state = "calibrated" if self.calibrated else "failed"
+        self.problem = None
         if not self.calibrated:
-            log.info("Tier 3's model %s failed calibration, so doubt stays private", record.model)
+            self.problem = f"{record.model} failed the calibration: {record.failure()}"
+            log.info("Doubt stays private, as Tier 3's model %s", self.problem)
         return True
 
     async def _begin(self, salt: str) -> Calibration:
@@ -104,20 +118,17 @@ class Validator:
             cases = CALIBRATION[:RECHECKED_CASES]
             if record.agrees_with(await self._score_cases(cases, salt, record.thinks)):
                 return record
-        at_once = [await self._ask_case(case, salt, thinks=False) for case in CALIBRATION[:2]]
+        questions = (case.excerpt.messages() for case in CALIBRATION[:2])
+        at_once = [await self._llm.ask(question, salt, thinks=False) for question in questions]
         return Calibration(model=model, thinks=at_once == [None, None])
 
     async def _score_cases(self, cases: Sequence[Case], salt: str, thinks: bool) -> list[float]:
-        asked = [asyncio.create_task(self._ask_case(case, salt, thinks)) for case in cases]
+        asked = [asyncio.create_task(self._score(case.excerpt, salt, thinks)) for case in cases]
         try:
             return [1.0 if score is None else score for score in await asyncio.gather(*asked)]
         finally:
             for task in asked:
                 task.cancel()
-
-    async def _ask_case(self, case: Case, salt: str, thinks: bool) -> float | None:
-        messages = messages_about(case.text, case.doubt, len(case.text))
-        return await self._llm.ask(messages, salt, thinks)
 
     async def _examine_until_answered(self, salt: str) -> None:
         answered = False
@@ -138,4 +149,5 @@ class Validator:
         self._failures += 1
         self._resting_until = time.monotonic() + self._settings.cooldown_seconds
         if self._failures == FAILURES_TO_TRIP:
+            self.problem = f"paused, as its server keeps failing: {error}"
             log.warning("Tier 3 is paused, and doubt stays private: %s", error)

@@ -1,4 +1,4 @@
-"""Asks an OpenAI-compatible server a yes-or-no question, and reads how likely it finds "yes"."""
+"""Asks an OpenAI-compatible server about a span, and reads how likely it finds a private kind."""
 
 import asyncio
 import json
@@ -10,25 +10,41 @@ from typing import Any
 import aiohttp
 
 from tiers.settings import ValidatorSettings
+from tiers.validator.question import KINDS, PRIVATE_KINDS
 
 MAX_REPLY_BYTES = 2**20
-REPLY_BYTES_PER_TOKEN = 2**11
+REPLY_BYTES_PER_TOKEN = 2**12
 MIN_ANSWER_MASS = 0.5
-"""With less probability than this on "yes" and "no" together, the model has not answered."""
+"""With less probability than this on all kinds together, the model has not answered."""
 
 # Chat templates name this switch in either way, and ignore the name that they do not know.
 _WITHOUT_THINKING = {"enable_thinking": False, "thinking": False}
-_END_OF_THOUGHT = re.compile(r"</(?:\w+:)?think>|\[/THINK]|<\|channel\|>final<\|message\|>")
+# What a model writes last before its answer.
+_END_OF_THOUGHT = re.compile(
+    r"""  </ (?:\w+:)? think [^<>\s]{0,40} >                      # Most; Hy3 adds a suffix
+        | \[/THINK]                                             # Mistral
+        | <channel\|>                                           # Gemma 4
+        | <\|channel\|>final<\|message\|>                       # gpt-oss
+        | <\|(?: close\|>think | open\|>response )<\|sep\|>      # Kimi K3
+        | <\|eom\|> (?: .{0,60}? <\|message\|> )?               # Muse, and its next header
+    """,
+    re.VERBOSE | re.DOTALL,
+)
 
 
 class Unavailable(Exception):
     """The server gave no reply. The message is safe to log."""
 
 
+class _BadRequest(Unavailable):
+    pass
+
+
 class Llm:
     def __init__(self, settings: ValidatorSettings) -> None:
         self._settings = settings
         self._model = settings.model
+        self._template_options: dict[str, Any] = {"chat_template_kwargs": _WITHOUT_THINKING}
         self._slots = asyncio.Semaphore(settings.concurrency)
         self._session: aiohttp.ClientSession | None = None
 
@@ -49,17 +65,22 @@ class Llm:
             "max_tokens": self._settings.max_thinking_tokens if thinks else 1,
             "temperature": 0,
             "logprobs": True,
-            "top_logprobs": 10,
-            "chat_template_kwargs": _WITHOUT_THINKING,
+            "top_logprobs": 20,
             "cache_salt": salt,
         }
-        reply = await self._call("chat/completions", question)
+        try:
+            reply = await self._call("chat/completions", question | self._template_options)
+        except _BadRequest:
+            # vLLM refuses template options for a Mistral tokenizer. They are given up only if that
+            # helps, as a question that is too long gets the same status.
+            reply = await self._call("chat/completions", question)
+            self._template_options = {}
         try:
             choice = reply["choices"][0]
-            # A thought that was cut short may hold a "no" that is not the answer.
+            # A thought that was cut short may hold a kind that is not the answer.
             if thinks and choice["finish_reason"] != "stop":
                 return None
-            return _probability_of_yes(_answer(choice["logprobs"]["content"])["top_logprobs"])
+            return _probability_of_private(_answer(choice["logprobs"]["content"])["top_logprobs"])
         except (LookupError, TypeError, AttributeError, OverflowError):
             return None
 
@@ -84,7 +105,8 @@ class Llm:
         limit = MAX_REPLY_BYTES + REPLY_BYTES_PER_TOKEN * (body["max_tokens"] if body else 0)
         async with self._session.request(method, url, json=body, allow_redirects=False) as reply:
             if reply.status != 200:
-                raise Unavailable(f"HTTP status {reply.status}")
+                failure = _BadRequest if reply.status == 400 else Unavailable
+                raise failure(f"HTTP status {reply.status}")
             raw = bytearray()
             async for chunk in reply.content.iter_any():
                 raw += chunk
@@ -109,10 +131,10 @@ def _word(token: str) -> str:
     return token.strip(" \n▁ĠĊ*").lower()
 
 
-def _probability_of_yes(likeliest: Sequence[Any]) -> float | None:
-    mass = {"yes": 0.0, "no": 0.0}
+def _probability_of_private(likeliest: Sequence[Any]) -> float | None:
+    mass = dict.fromkeys(KINDS, 0.0)
     for entry in likeliest:
         if (word := _word(entry["token"])) in mass:
             mass[word] += math.exp(entry["logprob"])
-    total = mass["yes"] + mass["no"]
-    return mass["yes"] / total if MIN_ANSWER_MASS <= total <= 1.05 else None
+    private, total = sum(mass[kind] for kind in PRIVATE_KINDS), sum(mass.values())
+    return private / total if MIN_ANSWER_MASS <= total <= 1.05 else None
