@@ -59,14 +59,15 @@ class Keywords:
     @classmethod
     def of(cls, words: Iterable[str]) -> Self:
         lines = normalise("\0".join(words)).text.split("\0")
-        return cls("\n".join(sorted({_fold(" ".join(line.split())) for line in lines} - {""})))
+        spellings = (one for line in lines for one in (" ".join(line.split()), line.strip()))
+        return cls("\n".join(sorted(set(map(_fold, spellings)) - {""})))
 
     def spans(self, text: str, seconds: float) -> Iterator[Span]:
         """In order. Whole words only, in any letter case."""
         if self.lines:
             found = self._automaton.iter(_fold(text))
             spans = ((last + 1 - length, last + 1) for last, length in found)
-            yield from sorted(s for s in spans if not any(_splits_word(text, at) for at in s))
+            yield from sorted(s for s in spans if not any(splits_word(text, at) for at in s))
 
     @cached_property
     def _automaton(self) -> Any:
@@ -85,6 +86,6 @@ def _fold(text: str) -> str:
     return text.replace("İ", "i").lower().replace("ς", "σ").replace("\n", " ").replace("\t", " ")
 
 
-def _splits_word(text: str, offset: int) -> bool:
+def splits_word(text: str, offset: int) -> bool:
     pair = text[offset - 1 : offset + 1] if offset else ""
     return len(pair) == 2 and pair.isalnum() and max(pair) < _FIRST_UNSPACED_LETTER

@@ -13,7 +13,7 @@ from typing import Self
 from configs.yaml_file import FileError, YamlFile
 from tiers.base import Finding
 from tiers.normalise import normalise
-from tiers.rules.matchers import Pattern, Span
+from tiers.rules.matchers import Keywords, Pattern, Span
 from tiers.rules.prefilter import Prefilter
 from tiers.rules.rule_file import Rule, RuleFile, build_rules
 from tiers.settings import RuleSettings
@@ -38,7 +38,15 @@ class RuleSet:
         rules, allowed = map(dict, _shipped()) if settings.defaults else ({}, {})
         for path in settings.files:
             _add_file(path, rules, allowed, vet=True)
-        parts = _Rules(tuple(rules.values())), _Rules(tuple(allowed.values()))
+        return cls._of(_Rules(tuple(rules.values())), _Rules(tuple(allowed.values())))
+
+    def allowing(self, values: Sequence[str]) -> Self:
+        """These rules, with one more list of allowed keywords."""
+        more = Rule("allowed values", Keywords.of(values))
+        return self._of(self._rules, _Rules((*self._allowed.rules, more))) if values else self
+
+    @classmethod
+    def _of(cls, *parts: "_Rules") -> Self:
         content = repr([[rule.fingerprint for rule in part.rules] for part in parts])
         return cls(hashlib.sha256(content.encode()).hexdigest()[:16], *parts)
 
@@ -59,6 +67,19 @@ class RuleSet:
             except TimeoutError:
                 return Finding(0, len(text), 1, f"{rule.id}:timeout")
         return first and Finding(*plain.original_span(*first[0]), 1, first[1].id)
+
+    def matches(self, text: str) -> list[Finding]:
+        """Every match, rule by rule. They may overlap."""
+        plain, found = normalise(text), list[Finding]()
+        allowed = self._allowed_in(plain.text)
+        for rule in self._rules.that_may_match(plain.text):
+            try:
+                spans = rule.matcher.spans(plain.text, _time_limit(text))
+                flagged = (plain.original_span(*one) for one in spans if not _covers(allowed, one))
+                found += (Finding(*span, 1, rule.id) for span in flagged)
+            except TimeoutError:
+                return [Finding(0, len(text), 1, f"{rule.id}:timeout")]
+        return found
 
     def allowed_spans(self, text: str) -> tuple[Span, ...]:
         """Where the allow-lists match, in order and apart, for `Passage.allowed`."""
