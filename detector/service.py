@@ -16,6 +16,7 @@ from pathlib import Path
 import msgspec
 
 from configs.yaml_file import FileError
+from detector.allowed import AllowedValues
 from detector.cluster import ray_session
 from detector.declaring import RequestApi, RequestTokenizer
 from detector.evidence import AuditLog
@@ -69,7 +70,8 @@ async def run_detector(
             given = settings.admin.token
             token = given.get_secret_value() if given else store.secret("admin token")
             audit = stack.enter_context(closing(AuditLog(settings.audit)))
-            scheduler = _scheduler(settings, rules.content, store, audit)
+            allowed = AllowedValues(store)
+            scheduler = _scheduler(settings, rules.content.allowing(allowed.values), store, audit)
             core = scheduler.core
             core.switch_declared_file(declared.content)
             stack.callback(store.flush)
@@ -89,7 +91,7 @@ async def run_detector(
         from detector.pipeline import Pipeline
 
         setup = Setup(settings.for_workers(), secrets.token_bytes(32), state_dir)
-        pipeline = Pipeline(settings, scheduler, setup, rules.content, ingress.send)
+        pipeline = Pipeline(settings, scheduler, setup, rules.content, allowed, ingress.send)
         stack.push_async_callback(pipeline.close)
         parts = Parts(
             settings,
@@ -115,6 +117,7 @@ async def run_detector(
 
         async def switch_declared(templates: list[Template]) -> None:
             core.switch_declared_file(templates)
+            pipeline.notify()
 
         jobs = (
             ingress.run(pipeline.notify),

@@ -89,12 +89,13 @@ class SqliteStore:
             for kind, count in zip(USAGE_COLUMNS, tokens, strict=True):
                 self._usage[account, day, model, kind] += count
 
-    def usage(self) -> list[dict[str, object]]:
+    def usage(self, since: str = "") -> list[dict[str, object]]:
         """A row for each account, day and model. Version 1 kept no model, so there it is empty."""
         self.flush()
         rows: dict[tuple[str, ...], dict[str, object]] = {}
         with self._transaction() as database:
-            for *key, kind, tokens in database.execute("SELECT * FROM usage ORDER BY day"):
+            query = "SELECT * FROM usage WHERE day >= ? ORDER BY day"
+            for *key, kind, tokens in database.execute(query, [since]):
                 names = dict(zip(("account", "day", "model"), key, strict=True))
                 rows.setdefault(tuple(key), names)[kind] = tokens
         return list(rows.values())
