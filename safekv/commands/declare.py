@@ -5,7 +5,7 @@ import asyncio
 import json
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from os.path import commonprefix
 from pathlib import Path
@@ -26,9 +26,9 @@ from safekv.settings import load_settings
 from safekv.terminal import printable
 from serving_hooks.templates import Template, TemplateError, parse_templates, read_templates
 from tiers.cascade import Cascade
+from tiers.findings import MAX_FINDINGS, find_all
 from tiers.settings import TierSettings
 
-_MAX_FLAGS = 50
 _ENGINE_SECONDS = 60
 _TOML_PREFIXES = re.compile(r"^\s*\[\[\s*prefixes\s*\]\]", re.MULTILINE)
 _HEADINGS = ("Declared prefix", "From", "Tokens", "Made by", "Pinned on", "Borrowers", "Saved")
@@ -162,7 +162,8 @@ def _as_json(value: object) -> str:
 
 
 def _is_accepted(arguments: argparse.Namespace, found: Sequence[Declaration]) -> bool:
-    flags = asyncio.run(_flags(load_settings(arguments.config).detector, found))
+    allowed = [one["value"] for one in remote.get(arguments, "allowed")["allowed"]]
+    flags = list(_flags(load_settings(arguments.config).detector, allowed, found))
     _say("\n".join(flags) or "The tiers flag nothing in it.")
     if arguments.yes or not flags:
         return True
@@ -173,23 +174,19 @@ def _is_accepted(arguments: argparse.Namespace, found: Sequence[Declaration]) ->
     return sys.stdin.readline().strip().lower().startswith("y")
 
 
-async def _flags(settings: TierSettings, found: Sequence[Declaration]) -> list[str]:
-    """The cascade stops at its first span, so it is run again after each."""
-    flags: list[str] = []
-    # Tier 3 could take minutes to calibrate, and the operator may as well see the doubts.
-    async with Cascade(TierSettings(tier1=settings.tier1, tier2=settings.tier2)) as cascade:
-        for body, text in found:
-            while text.strip():
-                if len(flags) == _MAX_FLAGS:
-                    return [*flags, "There may be more."]
-                [verdict] = await cascade.judge([text])
-                if not (span := verdict.finding):
-                    break
-                place = f"{printable(body['name'])}: " if found[1:] else ""
-                quote = text[span.start : span.end][:80]
-                flags.append(f"{place}Tier {span.tier} flags {quote!r} ({verdict.reason})")
-                text = text[max(1, span.end) :]
-    return flags
+def _flags(
+    settings: TierSettings, allowed: list[str], found: Sequence[Declaration]
+) -> Iterator[str]:
+    """Tier 3 could take minutes to calibrate, and the operator may as well see the doubts."""
+    cascade = Cascade(TierSettings(tier1=settings.tier1, tier2=settings.tier2))
+    rules = cascade.rules.allowing(allowed)
+    for body, text in found:
+        place = f"{printable(body['name'])}: " if found[1:] else ""
+        findings = find_all(rules, cascade.classifier, text, settings.tier2.low)
+        for one in findings:
+            yield f"{place}Tier {one.tier} flags {text[one.start : one.end][:80]!r} ({one.reason})"
+        if len(findings) == MAX_FINDINGS:
+            yield f"{place}There may be more."
 
 
 def _wait_for_engines(arguments: argparse.Namespace) -> bool:

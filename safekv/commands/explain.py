@@ -1,14 +1,17 @@
-"""`safekv explain`: one prompt, coloured up to its boundary, and what the boundary costs."""
+"""`safekv explain`: all that the tiers flag in one prompt, and what the first of it costs."""
 
 import argparse
 import asyncio
 import json
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 from rich.text import Text
 
+from detector.allowed import stored_values
+from detector.store import StoreError
 from safekv.commands import remote
 from safekv.commands.log_options import FILE_HELP, BadRows, add_model
 from safekv.commands.options import add_json
@@ -18,9 +21,11 @@ from safekv.request_log.blocks import SharedBlocks, shared_blocks
 from safekv.request_log.boundary import Boundary, find_boundaries
 from safekv.settings import Settings, load_settings
 from safekv.terminal import printable
+from tiers.base import Finding
 from tiers.cascade import Cascade
+from tiers.findings import MAX_FINDINGS, find_all, settle_all
 
-_ADVICE = "If the value is public, put it on an allow-list. If not, move it later in the prompt."
+_ADVICE = "Allow a public value on the dashboard or in a rule file. Move a private one later."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,14 +55,18 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.live:
         question = {"tenant": arguments.tenant, "model": engine["model"]}
         live = remote.post(arguments, "explain", token_ids=renderer.token_ids(request), **question)
-    boundary = asyncio.run(_find(settings, request, renderer.render(request)))
+    allowed = _allowed_values(arguments, settings)
+    boundary, findings = asyncio.run(_find(settings, allowed, request, renderer.render(request)))
     blocks = shared_blocks(boundary, renderer, settings.detector, block_size)
     if arguments.json:
-        print(json.dumps(_report(boundary, blocks) | ({"live": live} if live else {})))
+        report = _report(boundary, blocks) | {"findings": list(map(asdict, findings))}
+        print(json.dumps(report | ({"live": live} if live else {})))
     else:
         console = Console(soft_wrap=True, highlight=False)
-        console.print(_coloured(boundary, blocks.shared_chars))
+        console.print(_coloured(boundary, findings, blocks.shared_chars))
         console.print(Text("\n" + _summary(boundary, blocks, block_size)))
+        if findings and not boundary.left_out:
+            console.print(Text(f"\n{_listed(boundary.prompt.text, findings)}\n{_ADVICE}"))
         if live:
             console.print(Text("\n" + printable(_live_summary(live))))
     return bad_rows.exit_status()
@@ -113,23 +122,51 @@ def _chosen_request(arguments: argparse.Namespace, bad_rows: BadRows) -> Request
     return chosen
 
 
-async def _find(settings: Settings, request: Request, prompt: Rendered) -> Boundary:
+def _allowed_values(arguments: argparse.Namespace, settings: Settings) -> list[str]:
+    """Those allowed on the dashboard: the running detector's, or else the state folder's."""
+    if arguments.live:
+        return [one["value"] for one in remote.get(arguments, "allowed")["allowed"]]
+    try:
+        return stored_values(settings.state_dir)
+    except StoreError as error:
+        raise UserError(error) from None
+
+
+async def _find(
+    settings: Settings, allowed: list[str], request: Request, prompt: Rendered
+) -> tuple[Boundary, list[Finding]]:
     async with Cascade(settings.detector, settings.state_dir) as cascade:
-        return (await find_boundaries(cascade, [(request, prompt)]))[0]
+        cascade.rules = cascade.rules.allowing(allowed)
+        [boundary] = await find_boundaries(cascade, [(request, prompt)])
+        text = (boundary.left_out or prompt).text if boundary.verdict.finding else ""
+        found = find_all(cascade.rules, cascade.classifier, text, settings.detector.tier2.low)
+        return boundary, await settle_all(cascade.validator, text, found, cascade.salt)
 
 
-def _coloured(boundary: Boundary, shared_chars: int) -> Text:
-    """Brackets mark the span too, for output that has no colour."""
-    text, found = printable(boundary.prompt.text), boundary.verdict.finding
-    end = found.start if found and not boundary.left_out else len(text)
-    shown = Text.assemble((text[:shared_chars], "green"), (text[shared_chars:end], "yellow"))
-    if found and boundary.left_out:
-        text = printable(boundary.left_out.text)
-        shown.append(f"\n{boundary.left_out.name!r}: {text[: found.start]}", "dim")
-    if found:
-        shown.append(f"⟦{text[found.start : found.end]}⟧", "bold white on red")
-        shown.append(text[found.end :], "dim")
-    return shown
+def _coloured(boundary: Boundary, findings: list[Finding], shared_chars: int) -> Text:
+    """Brackets mark the spans too, for output that has no colour."""
+    text, left_out, end = printable(boundary.prompt.text), boundary.left_out, 0
+    if left_out:
+        shown = Text.assemble((text[:shared_chars], "green"), (text[shared_chars:], "yellow"))
+        shown.append(f"\n{left_out.name!r}: ", "dim")
+        text = printable(left_out.text)
+    else:
+        end = findings[0].start if findings else len(text)
+        shown = Text.assemble(
+            (text[:end][:shared_chars], "green"), (text[shared_chars:end], "yellow")
+        )
+    for one in findings:
+        shown.append(text[end : one.start], "dim")
+        shown.append(f"⟦{text[one.start : (end := one.end)]}⟧", "bold white on red")
+    return shown.append(text[end:], "dim")
+
+
+def _listed(text: str, findings: list[Finding]) -> str:
+    lines = []
+    for one in findings:
+        line, quote = text.count("\n", 0, one.start) + 1, text[one.start : one.end][:80]
+        lines.append(f"Line {line}: Tier {one.tier} flags {quote!r} ({one.reason})")
+    return "\n".join(lines + ["There may be more."] * (len(findings) == MAX_FINDINGS))
 
 
 def _summary(boundary: Boundary, blocks: SharedBlocks, block_size: int) -> str:
@@ -147,5 +184,5 @@ def _summary(boundary: Boundary, blocks: SharedBlocks, block_size: int) -> str:
     line = boundary.prompt.text.count("\n", 0, found.start) + 1
     return (
         f"{cause} stops sharing on line {line}, at character {found.start:,}.\n"
-        f"{shared}, and {blocks.lost_tokens:,} are lost by it.\n{_ADVICE}"
+        f"{shared}, and {blocks.lost_tokens:,} are lost by it."
     )

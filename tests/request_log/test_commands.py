@@ -98,3 +98,12 @@ def test_explain_marks_the_value_and_counts_the_tokens_lost(capsys):
     report = json.loads(capsys.readouterr().out)
     assert report["shared_tokens"] == 80
     assert report["shared_tokens"] + report["lost_tokens"] == report["tokens"] // 16 * 16
+
+
+def test_explain_lists_all_the_findings(capsys):
+    text = f"Write to desk@acme-boots.com.\n{CARD}\nAsk Margaret Ellison if in doubt."
+    assert main(["explain", "--text", text]) == 0
+    assert "Line 3: Tier 2 flags 'Margaret Ellison'" in capsys.readouterr().out
+    [report] = answers(capsys, "explain", "--text", text)
+    values = [text[one["start"] : one["end"]] for one in report["findings"]]
+    assert values == ["desk@acme-boots.com", "4111 1111 1111 1111", "Margaret Ellison"]
