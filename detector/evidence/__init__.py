@@ -1,4 +1,4 @@
-"""The audit log: what was shared, and whose blocks were served to whom. It holds no prompt text."""
+"""The audit log: what was shared, with whom, and on whose order. It holds no prompt text."""
 
 from detector.evidence.log import AuditLog
 from detector.evidence.settings import AuditSettings

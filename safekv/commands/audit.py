@@ -1,20 +1,19 @@
-"""`safekv audit`: check that the audit log is whole, or ask it who borrowed from a tenant."""
+"""`safekv audit`: check that the audit log is whole, or ask it about a tenant or the operators."""
 
 import argparse
 import json
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
 from pydantic import SecretStr
-from rich.console import Console
-from rich.table import Table
 
 from detector.evidence.chain import Head
 from detector.evidence.reader import Reader, Record
 from detector.store import FILE_NAME, SqliteStore, StoreError
 from safekv.commands.options import add_config, add_json
+from safekv.commands.table import print_table
 from safekv.errors import UserError
 from safekv.gateway.names import clean_name
 from safekv.gateway.settings import GatewaySettings
@@ -22,13 +21,25 @@ from safekv.gateway.tenants import Tenants
 from safekv.settings import Settings, load_settings
 
 _MAX_FAULTS_SHOWN = 20
+_ORDERS = (
+    "declare",
+    "undeclare",
+    "demotion",
+    "lift",
+    "allow",
+    "disallow",
+    "rules",
+    "mode",
+    "adopt",
+)
+_BOOKKEEPING = ("seq", "time", "kind", "by")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(metavar="ACTION", required=True)
     verify = actions.add_parser("verify", help="find edited, removed and reordered records")
-    report = actions.add_parser("report", help="show who borrowed from a tenant, and when")
-    report.add_argument("tenant", help="the lender")
+    report = actions.add_parser("report", help="show what a tenant shared, or who gave orders")
+    report.add_argument("tenant", nargs="?", help="without one, the orders and who gave each")
     for flag in ("--since", "--until"):
         report.add_argument(flag, type=_moment, metavar="TIME", help="ISO 8601; UTC unless it says")
     for subparser, action in ((verify, _verify), (report, _report)):
@@ -73,12 +84,23 @@ def _verify(reader: Reader, _: Settings, arguments: argparse.Namespace) -> None:
 
 
 def _report(reader: Reader, settings: Settings, arguments: argparse.Namespace) -> None:
-    gateway = _with_salt_secret(settings)
-    names = Tenants.load(gateway).names_by_pseudonym()
-    lender = gateway.pseudonym_of(clean_name(arguments.tenant))
-    if lender not in names:
-        print(f"{arguments.tenant!r} is not a listed tenant: check its spelling.", file=sys.stderr)
-    loans, gaps = [], []
+    gaps: list[Record] = []
+    records = _in_period(reader, arguments, gaps)
+    if arguments.tenant is None:
+        found: dict[str, Any] = {"orders": [one for one in records if one["kind"] in _ORDERS]}
+    else:
+        found = _of_tenant(records, _with_salt_secret(settings), arguments.tenant)
+    if arguments.json:
+        print(json.dumps(found | {"gaps": gaps, "intact": not reader.faults}, indent=2))
+    else:
+        (_print_orders if arguments.tenant is None else _print_tenant)(found)
+        _print_gaps(gaps)
+
+
+def _in_period(
+    reader: Reader, arguments: argparse.Namespace, gaps: list[Record]
+) -> Iterator[Record]:
+    """The records from `--since` to `--until`. It adds to `gaps` those that may hide more."""
     for record in reader:
         moment = _moment(record["time"])
         if moment < (arguments.since or moment):
@@ -86,20 +108,28 @@ def _report(reader: Reader, settings: Settings, arguments: argparse.Namespace) -
         # A gap is marked after the records that it stands for, so one past `--until` may count.
         if record["kind"] == "gap":
             gaps.append(_gap(record))
-        elif (
-            record["kind"] == "loan"
-            and record["lender"] == lender
-            and moment <= (arguments.until or moment)
-        ):
-            borrower = names.get(record["borrower"], record["borrower"])
-            details = {key: record.get(key) for key in ("count", "blocks", "prefix", "engine")}
-            loans.append({"time": record["time"], "borrower": borrower, **details})
-    if arguments.json:
-        found = {"loans": loans, "gaps": gaps, "intact": not reader.faults}
-        print(json.dumps({"tenant": arguments.tenant, **found}, indent=2))
-    else:
-        _print_borrowers(arguments.tenant, loans)
-        _print_gaps(gaps)
+        elif moment <= (arguments.until or moment):
+            yield record
+
+
+def _of_tenant(records: Iterable[Record], gateway: GatewaySettings, tenant: str) -> dict[str, Any]:
+    """`loans` are of its own blocks. Only logs of releases that lent those have a `lender`."""
+    names = Tenants.load(gateway).names_by_pseudonym()
+    account = gateway.pseudonym_of(clean_name(tenant))
+    if account not in names:
+        print(f"{tenant!r} is not a listed tenant: check its spelling.", file=sys.stderr)
+    loans, borrowed, votes = [], [], []
+    for record in records:
+        if record["kind"] == "promote" and account in record["voters"]:
+            votes.append({key: record[key] for key in ("time", "prefix", "blocks")})
+        elif record["kind"] == "loan":
+            keys = ("time", "count", "blocks", "prefix", "declared", "engine")
+            loan, borrower = {key: record.get(key) for key in keys}, record["borrower"]
+            if record.get("lender") == account:
+                loans.append(loan | {"borrower": names.get(borrower, borrower)})
+            if borrower == account:
+                borrowed.append(loan)
+    return {"tenant": tenant, "loans": loans, "borrowed": borrowed, "votes": votes}
 
 
 def _with_salt_secret(settings: Settings) -> GatewaySettings:
@@ -113,21 +143,48 @@ def _with_salt_secret(settings: Settings) -> GatewaySettings:
     )
 
 
-def _print_borrowers(tenant: str, loans: list[dict[str, Any]]) -> None:
-    if not loans:
-        print(f"The log shows no borrowing from {tenant!r}.")
-        return
-    by_borrower: dict[str, list[dict[str, Any]]] = {}
+def _print_orders(found: dict[str, Any]) -> None:
+    def row(order: Record) -> tuple[str, ...]:
+        details = (f"{k}={v}" for k, v in order.items() if k not in _BOOKKEEPING and v)
+        return _time(order), order.get("by", ""), order["kind"], " ".join(details)
+
+    print_table(("Time", "By", "Kind", "Details"), map(row, found["orders"]))
+
+
+def _print_tenant(found: dict[str, Any]) -> None:
+    tenant = repr(found["tenant"])
+    if found["loans"]:
+        print(f"These borrowed blocks that {tenant} had computed:")
+        _print_loans("borrower", found["loans"])
+    else:
+        print(f"Nobody borrowed from {tenant}.")
+    if found["borrowed"]:
+        print("It borrowed these prefixes:")
+        _print_loans("prefix", found["borrowed"])
+    else:
+        print("It borrowed nothing.")
+    if found["votes"]:
+        print("It was among the voters whose text in common was promoted:")
+        rows = ((one["prefix"], _time(one), one["blocks"]) for one in found["votes"])
+        print_table(("Prefix", "Promoted", "Blocks"), rows)
+
+
+def _print_loans(key: str, loans: list[Record]) -> None:
+    """One row for each value of `key`."""
+    groups: dict[str, list[Record]] = {}
     for loan in loans:
-        by_borrower.setdefault(loan["borrower"], []).append(loan)
-    table = Table(box=None)
-    for heading in ("borrower", "first", "last", "requests", "prefixes"):
-        table.add_column(heading, overflow="fold")
-    for borrower, own in by_borrower.items():
-        first, last = (f"{loan['time'][:19]}Z" for loan in (own[0], own[-1]))
-        counts = sum(loan["count"] for loan in own), len({loan["prefix"] for loan in own})
-        table.add_row(borrower, first, last, *map(str, counts))
-    Console(markup=False, emoji=False, highlight=False, width=120).print(table)
+        is_named = key == "prefix" and loan["declared"]
+        name = f"{loan[key]} ({loan['declared']})" if is_named else loan[key]
+        groups.setdefault(name, []).append(loan)
+    rows = (
+        (name, _time(own[0]), _time(own[-1]), f"{sum(loan['count'] for loan in own):,}")
+        for name, own in groups.items()
+    )
+    print_table((key.capitalize(), "First", "Last", "Requests"), rows)
+
+
+def _time(record: Record) -> str:
+    return f"{record['time'][:19]}Z"
 
 
 def _gap(record: Record) -> dict[str, Any]:

@@ -24,6 +24,6 @@ def records_of(
             yield "demote", {**blocks, "reason": event.reason}
     elif isinstance(event, Lent):
         loan = event.loan
-        names = {"engine": event.engine.name, "prefix": prefixes.id_of_loan(event)}
+        names = {"engine": event.engine.name, **prefixes.names_of_loan(event)}
         counts = {"blocks": loan.num_blocks, "borrower": loan.borrower, "count": event.count}
         yield "loan", names | counts

@@ -88,12 +88,13 @@ class PrefixList:
             return row_id(first_of_row(path))
         return block_id(ids, position).hex()
 
-    def id_of_loan(self, event: Lent) -> str:
+    def names_of_loan(self, event: Lent) -> dict[str, str]:
+        """The id of the row in which it ends, and the name under which that is declared, if any."""
         if (listed := self._listed(event)) is None:
-            return event.loan.prefix.hex()
+            return {"prefix": event.loan.prefix.hex()}
         if listed.declared:
-            return listed.declared.id.hex()
-        return self.id_at(event.engine.model, listed.ids, event.loan.stop - 1)
+            return {"prefix": listed.declared.id.hex(), "declared": listed.declared.name}
+        return {"prefix": self.id_at(event.engine.model, listed.ids, event.loan.stop - 1)}
 
     def rows(self) -> list[Row]:
         """The declared prefixes, each of the voters' rows before its branches, and the missed."""

@@ -3,8 +3,8 @@ import pytest
 from pydantic import ValidationError
 from scipy.optimize import linprog
 
-from scheduler.safeguards.audit_budget import water_fill
 from scheduler.payoffs import Payoffs
+from scheduler.safeguards.audit_budget import water_fill
 
 
 def solve(values, budget):

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from detector.evidence import AuditLog, chain
+from detector.settings import AdminSettings
 from detector.store import SqliteStore
 from safekv.cli import main
 from safekv.settings import load_settings
@@ -28,6 +29,7 @@ def audit(tmp_path, capsys):
     for pair in [("acme", "[bold]bolt"), ("acme", "cove"), ("cove", "acme"), ("acme", "unlisted")]:
         lender, borrower = map(account, pair)
         log.append("loan", prefix="ab", blocks=3, lender=lender, borrower=borrower, count=2)
+    log.append("loan", prefix="cd", declared="agent", blocks=5, borrower=account("acme"), count=7)
     log.append("gap", cause="an engine's queue was full")
     log.close()
 
@@ -40,14 +42,19 @@ def audit(tmp_path, capsys):
     return run
 
 
-def test_the_report_says_who_borrowed_from_a_tenant(audit):
+def test_the_report_reads_loans_with_a_lender_as_old_logs_have_them_and_without(audit):
     status, report = audit("report", "acme", "--json")
     borrowers = [loan["borrower"] for loan in report["loans"]]
     assert (status, borrowers) == (0, ["[bold]bolt", "group:bank", audit.account("unlisted")])
     table = audit("report", "acme")[1]
     assert "[bold]bolt" in table
     assert "queue was full" in table
-    assert "no borrowing" in audit("report", "[bold]bolt")[1]
+    assert [(loan["prefix"], loan["count"]) for loan in report["borrowed"]] == [
+        ("ab", 2),
+        ("cd", 7),
+    ]
+    assert "cd (agent)" in table
+    assert "Nobody borrowed from" in audit("report", "[bold]bolt")[1]
 
 
 def test_the_report_finds_the_secret_that_up_made(audit, tmp_path):
@@ -66,6 +73,21 @@ def test_the_report_finds_the_secret_that_up_made(audit, tmp_path):
 )
 def test_the_report_keeps_to_a_period(audit, flag, year, num_loans):
     assert len(audit("report", "acme", flag, f"{year}-01-01", "--json")[1]["loans"]) == num_loans
+
+
+@pytest.mark.parametrize(
+    ("tokens", "cause"),
+    [
+        ({"admin": "a" * 16}, "is not `admin`"),
+        ({"ada\n": "a" * 16}, "up to 64 letters"),
+        ({"ada": "a" * 16, "bob": "a" * 16}, "must differ"),
+        ({"ada": "r" * 16}, "must differ"),
+        ({"ada": "short"}, "at least 16 bytes"),
+    ],
+)
+def test_named_tokens_must_tell_their_holders_apart(tokens, cause):
+    with pytest.raises(ValueError, match=cause):
+        AdminSettings(named_tokens=tokens, read_token="r" * 16)
 
 
 def test_both_commands_fail_on_an_edited_log(audit, tmp_path):

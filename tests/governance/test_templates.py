@@ -2,6 +2,7 @@ import copy
 import json
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 from hypothesis import given, settings
@@ -9,9 +10,11 @@ from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
 from safekv.cli import main
+from safekv.evaluation.modelless_engine import ModellessEngine
+from safekv.evaluation.rig import salt
 from serving_hooks.blocks import Model
-from serving_hooks.hook import Hook, Prompt
-from serving_hooks.scope import Policy, Scope
+from serving_hooks.hook import Hook
+from serving_hooks.scope import Policy
 from serving_hooks.settings import HookSettings
 from serving_hooks.templates import Template, TemplateError, read_templates, render
 
@@ -47,21 +50,13 @@ def save(tmp_path, content, name="declared.toml"):
     return tmp_path / name
 
 
-def test_a_declared_prefix_is_lent_from_the_second_request_and_its_field_never(tmp_path, tokenizer):
+def test_a_declared_prefix_is_lent_from_the_first_request_and_its_field_never(tmp_path, tokenizer):
     [public] = read_declared(save(tmp_path, FILE), tokenizer)
     assert tokenizer.decode(public).endswith("<|im_start|>user\nCard:")
-    hook, resident = Hook(Model("m", b"", 1), HookSettings(), [public]), set()
-    token_ids = chat(tokenizer, SYSTEM, "Card: 4111. Is it valid?")
-
-    def num_cached(account):
-        keys = [f"{account}{n}".encode() for n in range(len(token_ids))]
-        prompt = Prompt(Scope(Policy.DECLARED, account), token_ids, keys)
-        lookup = hook.look_up(prompt, resident.__contains__)
-        hook.record(prompt, lookup, len(lookup.keys))
-        resident.update(keys[len(lookup.keys) :])
-        return len(lookup.keys)
-
-    assert [num_cached(account) for account in "aba"] == [0, len(public), len(token_ids)]
+    hook = partial(Hook, Model("m", b"", 1), HookSettings(), declared=[public])
+    engine, token_ids = ModellessEngine(hook, 1000), chat(tokenizer, SYSTEM, "Card: 4111. Valid?")
+    cached = [engine.cached_tokens(salt(name, Policy.DECLARED), token_ids) for name in "aba"]
+    assert cached == [len(public), len(public), len(token_ids) - 1]
 
 
 @settings(derandomize=True, deadline=None, max_examples=200)
