@@ -8,21 +8,23 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from pydantic import ValidationError
 
-from detector import dashboard, explain, metrics, status
-from detector.controls import Controls, bad_request, refusal
+from detector import dashboard, explain, metrics, savings, status
+from detector.allow_routes import AllowRoutes
+from detector.controls import Controls, actor, read_query, refusal
 from detector.declare_routes import DeclareRoutes
 from detector.parts import Parts
 from detector.prefix_pages import PrefixPages, Query
+from detector.settings import ADMIN
 from detector.store import StoreError
 
 MAX_BODY_BYTES = 2**14
 
 
 def create_app(parts: Parts, token: str) -> web.Application:
-    reader = parts.settings.admin.read_token
-    read_token = reader.get_secret_value() if reader else token
+    admin = parts.settings.admin
+    tokens = {ADMIN: token} | {name: t.get_secret_value() for name, t in admin.named_tokens.items()}
+    read_token = admin.read_token.get_secret_value() if admin.read_token else token
     prefixes = PrefixPages(parts.scheduler.prefixes)
     pages = list(dashboard.routes())
     open_paths = {"/health", "/ready", *(page.path for page in pages)}
@@ -30,10 +32,11 @@ def create_app(parts: Parts, token: str) -> web.Application:
 
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if request.path not in open_paths and not _shows(request, token):
+        actor.set(next((name for name, one in tokens.items() if _shows(request, one)), ""))
+        if request.path not in open_paths and not actor.get():
             if not _shows(request, read_token):
                 raise refusal(web.HTTPUnauthorized, "the admin token is missing or wrong")
-            if request.method != "GET":
+            if request.method != "GET" or request.path == "/v1/allowed":
                 raise refusal(
                     web.HTTPUnauthorized, "this needs the admin token, not the read token"
                 )
@@ -63,14 +66,11 @@ def create_app(parts: Parts, token: str) -> web.Application:
     async def usage(_: web.Request) -> web.Response:
         return web.json_response(await asyncio.to_thread(status.usage, parts))
 
-    async def access(request: web.Request) -> web.Response:
-        return web.json_response({"is_admin": _shows(request, token)})
+    async def access(_: web.Request) -> web.Response:
+        return web.json_response({"is_admin": bool(actor.get()), "name": actor.get() or None})
 
     async def list_prefixes(request: web.Request) -> web.Response:
-        try:
-            page = prefixes.page(Query.model_validate(dict(request.query)))
-        except ValidationError as error:
-            raise bad_request(error) from None
+        page = prefixes.page(read_query(request, Query))
         return web.Response(body=msgspec.json.encode(page), content_type="application/json")
 
     app = web.Application(middlewares=[guard], client_max_size=MAX_BODY_BYTES)
@@ -82,10 +82,14 @@ def create_app(parts: Parts, token: str) -> web.Application:
             web.get("/metrics", scrape),
             web.get("/v1/access", access),
             web.get("/v1/usage", usage),
+            web.get("/v1/savings", partial(savings.answer, parts)),
+            web.get("/v1/savings.csv", partial(savings.answer_csv, parts)),
             web.get("/v1/prefixes", list_prefixes),
             *(web.get(f"/v1/{name}", report) for name in status.REPORTS),
             web.post("/v1/explain", partial(explain.answer, parts)),
+            web.post("/v1/findings", partial(explain.findings, parts)),
             *Controls(parts).routes(),
+            *AllowRoutes(parts).routes(),
             *DeclareRoutes(parts).routes(),
         ]
     )

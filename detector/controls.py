@@ -3,11 +3,12 @@
 import asyncio
 import json
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import partial
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from aiohttp import web
-from pydantic import Field, ValidationError, model_validator
+from pydantic import AfterValidator, Field, ValidationError, model_validator
 
 from configs.section import Section
 from configs.yaml_file import FileError
@@ -27,6 +28,24 @@ from serving_hooks.wire import Mode
 Body = TypeVar("Body", bound=Section)
 Name = Annotated[str, Field(min_length=1, max_length=256)]
 TokenIds = Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], Field(min_length=1)]
+
+actor = ContextVar[str]("actor", default="")
+"""The name of the admin token that this request showed. Empty for the read token."""
+
+_FAULTS = {
+    "json_invalid": "is not valid JSON",
+    "model_type": "should be a JSON object",
+    "missing": "is required",
+    "extra_forbidden": "is not a known key",
+    "string_pattern_mismatch": "is blank",
+    "string_too_short": "is empty",
+    "too_short": "is empty",
+    "string_too_long": "may have {max_length:,} characters",
+    "int_parsing": "should be a whole number",
+    "float_parsing": "should be a number",
+    "bool_parsing": "should be true or false",
+}
+"""In place of Pydantic's words, by its type of error."""
 
 
 class Scale(Section):
@@ -67,8 +86,8 @@ class Demote(Section):
         return self
 
 
-class Lift(Section):
-    id: Name
+class ById(Section):
+    id: Annotated[Name, AfterValidator(lambda text: text.strip().lower())]
 
 
 class Rename(Section):
@@ -104,12 +123,12 @@ class Controls:
         return await self._done(scale.model_dump())
 
     async def _reload(self, _: web.Request) -> web.Response:
-        rules = self._parts.rules
+        rules, pipeline = self._parts.rules, self._parts.pipeline
         try:
-            changed = await rules.reload(self._parts.pipeline.switch_rules)
+            changed = await rules.reload(partial(pipeline.switch_rules, actor=actor.get()))
         except FileError as error:
             raise refusal(web.HTTPUnprocessableEntity, str(error)) from None
-        return web.json_response({"version": rules.content.version, "changed": changed})
+        return web.json_response({"version": pipeline.rules.version, "changed": changed})
 
     async def _switch(self, request: web.Request) -> web.Response:
         switch = await read_body(request, Switch)
@@ -132,7 +151,7 @@ class Controls:
         return await self._done({"blocks": blocks, "ended": ended, **described})
 
     async def _lift(self, request: web.Request) -> web.Response:
-        demotion_id = (await read_body(request, Lift)).id.strip().lower()
+        demotion_id = (await read_body(request, ById)).id
         if (demotion := self._core.demotions.by_id.get(demotion_id)) is None:
             raise refusal(web.HTTPNotFound, "no demotion has this id: see `safekv demote --list`")
         self._core.lift(demotion_id)
@@ -174,7 +193,7 @@ class Controls:
 
     async def _apply(self) -> str | None:
         """Tell the engines of a change, and save it. Returns why it could not be saved."""
-        self._parts.pipeline.notify()
+        self._parts.pipeline.notify(actor.get())
         await asyncio.to_thread(self._parts.store.flush)
         self._parts.pipeline.notify()
         return self._parts.store.error
@@ -205,13 +224,25 @@ async def read_body(request: web.Request, model: type[Body]) -> Body:
         too_large = partial(web.HTTPRequestEntityTooLarge, limit, limit + 1)
         raise refusal(too_large, f"the body may have {limit:,} bytes") from None
     except ValidationError as error:
-        raise bad_request(error) from None
+        raise _bad_request(error) from None
 
 
-def bad_request(error: ValidationError) -> web.HTTPError:
+def read_query(request: web.Request, model: type[Body]) -> Body:
+    try:
+        return model.model_validate(dict(request.query))
+    except ValidationError as error:
+        raise _bad_request(error) from None
+
+
+def _bad_request(error: ValidationError) -> web.HTTPError:
     fault = error.errors()[0]
-    problem = fault["msg"].removeprefix("Value error, ")
-    return refusal(web.HTTPBadRequest, ": ".join([*map(str, fault["loc"]), problem]))
+    if fault["type"] == "value_error":
+        return refusal(web.HTTPBadRequest, str(fault["ctx"]["error"]))
+    subject = f"`{'.'.join(map(str, fault['loc']))}`" if fault["loc"] else "the body"
+    problem = _FAULTS.get(fault["type"], "").format_map(fault.get("ctx", {}))
+    return refusal(
+        web.HTTPBadRequest, f"{subject} {problem or fault['msg'].removeprefix('Input ')}"
+    )
 
 
 def refusal(kind: Callable[..., web.HTTPError], message: str) -> web.HTTPError:

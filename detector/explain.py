@@ -1,6 +1,11 @@
-"""`POST /v1/explain`. It needs the admin token, as its answer shows what voters have sent."""
+"""`POST /v1/explain` and `/v1/findings`: what one prompt would borrow, and what is flagged in it.
+
+They need the admin token, as an explanation shows what voters have sent.
+"""
 
 import asyncio
+from contextlib import suppress
+from dataclasses import asdict
 from typing import Annotated, Self
 
 from aiohttp import web
@@ -9,16 +14,28 @@ from pydantic import Field, model_validator
 from configs.section import Section
 from detector.controls import Name, TokenIds, read_body, refusal, scope_of
 from detector.parts import Parts
+from detector.workers import WorkerError
 from scheduler.views.explanation import explain
-from serving_hooks.blocks import pack_tokens
+from serving_hooks.blocks import Model, pack_tokens
 from serving_hooks.scope import Policy, Scope
 from serving_hooks.templates import MAX_FILE_BYTES
+from serving_hooks.vocabulary import Vocabulary
+from tiers.findings import MAX_FINDINGS
+
+MAX_READ_CHARS = 200_000
+"""Of a pasted request. A Tier 2 replica takes no other work while it reads one."""
+
+RequestText = Annotated[str, Field(pattern=r"\S")]
+"""The JSON body of a request, or a system prompt as plain text."""
+
+
+class Pasted(Section):
+    request: RequestText
 
 
 class Question(Section):
     token_ids: TokenIds | None = None
-    request: Annotated[str, Field(pattern=r"\S")] | None = None
-    """The JSON body of a request, or a system prompt as plain text."""
+    request: RequestText | None = None
     tenant: Name | None = None
     """Without it, a new tenant with the policy `borrows`."""
     model: str | None = None
@@ -58,6 +75,32 @@ async def answer(parts: Parts, request: web.Request) -> web.Response:
             "errors": problems,
         }
     )
+
+
+async def findings(parts: Parts, request: web.Request) -> web.Response:
+    """One answer for each prompt that the models make of a request, or else for its own text."""
+    pasted = (await read_body(request.clone(client_max_size=MAX_FILE_BYTES), Pasted)).request
+    engines, models_of = parts.core.engines, dict[str, list[str]]()
+    for model in {engine.model.name: engine.model for engine in engines}.values():
+        if vocabulary := engines.vocabularies.get(model.vocabulary):
+            with suppress(ValueError):
+                text = await asyncio.to_thread(_prompt_text, parts, model, vocabulary, pasted)
+                models_of.setdefault(text, []).append(model.name)
+    rules, prompts = parts.pipeline.rules.version, []
+    for text, models in (models_of or {pasted: []}).items():
+        try:
+            found = await parts.pipeline.find_all(read := text[:MAX_READ_CHARS])
+        except WorkerError as error:
+            raise refusal(web.HTTPServiceUnavailable, f"it was not read: {error}") from None
+        is_whole = read == text and len(found) < MAX_FINDINGS
+        flagged = [asdict(one) | {"value": text[one.start : one.end]} for one in found]
+        prompts.append({"models": models, "text": read, "findings": flagged, "is_whole": is_whole})
+    return web.json_response({"rules": rules, "prompts": prompts})
+
+
+def _prompt_text(parts: Parts, model: Model, vocabulary: Vocabulary, request: str) -> str:
+    """As the tiers would get it from an engine."""
+    return vocabulary.decode(parts.tokenize(model.name, request), model.block_size, 0).text
 
 
 def _models(parts: Parts, wanted: str | None) -> list[str]:

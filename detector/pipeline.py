@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 
+from detector.allowed import AllowedValues
 from detector.pool import Pool, Replica
 from detector.settings import DetectorSettings
-from detector.workers import ClassifierWorker, RuleWorker, Setup, ValidatorWorker
+from detector.workers import ClassifierWorker, RuleWorker, Setup, ValidatorWorker, WorkerError
 from scheduler.jobs import Result, Task
 from scheduler.scheduler import Scheduler
 from serving_hooks.wire import Order
+from tiers.base import Finding
 from tiers.rules.rule_set import RuleSet
 
 BATCH_SECONDS = 0.05
@@ -26,10 +28,14 @@ class Pipeline:
         settings: DetectorSettings,
         scheduler: Scheduler,
         setup: Setup,
-        rules: RuleSet,
+        file_rules: RuleSet,
+        allowed: AllowedValues,
         send: Callable[[Iterable[tuple[bytes, Order]]], None],
     ) -> None:
-        self.rules = rules
+        self.allowed = allowed
+        self.rules = file_rules.allowing(allowed.values)
+        """Those in force."""
+        self._file_rules = file_rules
         self._settings = settings
         self._scheduler = scheduler
         self._core = scheduler.core
@@ -45,9 +51,13 @@ class Pipeline:
         for tier in (1, 2, 3) if settings.tier3.is_on else (1, 2):
             if self.pools[tier].is_scalable:
                 self.pools[tier].scale(self._core.switches.replicas(tier, self._setting(tier)))
+        self.notify()
 
     def notify(self, actor: str = "") -> None:
-        """Send the orders and wake the workers. Call it after any change to the scheduler."""
+        """Send the orders and wake the workers. Call it at once after any change to the scheduler.
+
+        `actor` names the operator who made the change, for the audit log.
+        """
         self._send(self._scheduler.take_orders(actor))
         for tier, queue in self._core.prompts.dispatcher.queues.items():
             if queue:
@@ -57,14 +67,30 @@ class Pipeline:
         self.pools[tier].scale(count)
         self._core.switches.set(f"tier{tier}", count, self._setting(tier))
 
-    async def switch_rules(self, rules: RuleSet) -> None:
-        """Loads them everywhere, then flips. A replica that misses out loads them on first use."""
+    async def switch_rules(self, file_rules: RuleSet, actor: str = "") -> None:
+        await self.load_rules(file_rules.allowing(self.allowed.values))
+        self._file_rules = file_rules
+        self.apply_rules(actor)
+
+    def apply_rules(self, actor: str) -> None:
+        """Put the files' rules and the allowed values in force, as they now stand."""
+        self.rules = self._file_rules.allowing(self.allowed.values)
+        self._core.switch_rules(self.rules.version)
+        self.notify(actor)
+
+    async def load_rules(self, rules: RuleSet) -> None:
+        """On each Tier 1 replica. One that misses out loads them on first use."""
         ready = [replica for replica in self.pools[1].replicas if replica.is_ready]
         loads = (replica.call("load", rules, seconds=_LOAD_SECONDS) for replica in ready)
         await asyncio.gather(*loads, return_exceptions=True)
-        self.rules = rules
-        self._core.switch_rules(rules.version)
-        self.notify()
+
+    async def find_all(self, text: str) -> list[Finding]:
+        """All that the tiers flag in an operator's text. Raises `WorkerError`."""
+        readers, validators = ([r for r in self.pools[n].replicas if r.is_ready] for n in (2, 3))
+        if not readers:
+            raise WorkerError("Tier 2 has no replica that is ready")
+        found: list[Finding] = await readers[-1].call("find_all", text, self.rules, self._core.low)
+        return await validators[-1].call("settle_all", text, found) if validators else found
 
     async def close(self) -> None:
         await asyncio.gather(*(pool.close() for pool in self.pools.values()))
@@ -104,6 +130,7 @@ class Pipeline:
             # Whatever the cause, the batch must not be stranded.
             for job in jobs:
                 prompts.fail(job)
+            self._scheduler.hand_out_events()
             raise
         seconds = time.monotonic() - started_at
         self._scheduler.stats.batch_seconds[tier].add(seconds)

@@ -50,11 +50,12 @@ class PrefixPages:
         else:
             found = list(_as_tree(rows, query))
         stopped = [row for row in rows if row.stopped_by]
+        losses = [row for row in rows if row.lost_savings]
         return {
             "prefixes": found[query.offset :][: query.limit],
             "total": len(found),
             "states": {**Counter(map(attrgetter("state"), rows)), "stopped": len(stopped)},
-            "most_lost": nlargest(_NUM_LOSSES, stopped, key=attrgetter("lost_savings")),
+            "most_lost": nlargest(_NUM_LOSSES, losses, key=attrgetter("lost_savings")),
         }
 
     def _current_rows(self) -> list[Row]:

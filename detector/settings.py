@@ -1,5 +1,6 @@
 """The `detector` section of the settings file."""
 
+import re
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
@@ -9,7 +10,10 @@ from detector.evidence import AuditSettings
 from scheduler.settings import SchedulerSettings
 from serving_hooks.link_security import check_address, is_loopback
 
+ADMIN = "admin"
+"""The name of whoever holds `admin.token`."""
 MAX_REPLICAS = 256
+_HOLDER = re.compile(r"\w[\w.@ -]{0,63}")
 
 ReplicaCount = Annotated[int, Field(ge=1, le=MAX_REPLICAS)]
 
@@ -21,6 +25,8 @@ class AdminSettings(Section):
     """0 takes any free port."""
     token: Secret | None = None
     """Required beyond loopback. Without it, one is made and kept in `state_dir`."""
+    named_tokens: dict[str, Secret] = Field(default_factory=dict)
+    """More admin tokens, each under its holder's name, which the audit log records."""
     read_token: Secret | None = None
     """For Prometheus and for viewers of the dashboard. It can change nothing."""
 
@@ -28,6 +34,18 @@ class AdminSettings(Section):
     def _is_guarded(self) -> Self:
         if self.token is None and not is_loopback(self.host):
             raise ValueError("`token` is required when `host` is not a loopback address")
+        return self
+
+    @model_validator(mode="after")
+    def _tells_holders_apart(self) -> Self:
+        if ADMIN in self.named_tokens or not all(map(_HOLDER.fullmatch, self.named_tokens)):
+            raise ValueError(
+                "a name in `named_tokens` has up to 64 letters, digits, spaces and `.@_-`,"
+                f" and is not `{ADMIN}`, which stands for `token`"
+            )
+        others = {self.token, self.read_token}
+        if len(set(self.named_tokens.values()) - others) < len(self.named_tokens):
+            raise ValueError("each of `named_tokens` must differ from every other token")
         return self
 
 

@@ -35,6 +35,7 @@ def status(parts: Parts) -> Report:
     newest = stats.period().number
     return {
         "ready": is_ready(parts),
+        "started_at": stats.started_at,
         "mode": core.mode,
         "min_tenants": settings.min_tenants,
         "voters": {

@@ -16,8 +16,10 @@ from scheduler.jobs import Result, Task
 from scheduler.settings import SchedulerSettings
 from serving_hooks.scope import validator_salt
 from serving_hooks.vocabulary import Vocabulary
+from tiers.base import Finding
 from tiers.cascade import apply_rules, classify
 from tiers.classifier.reader import load_classifier
+from tiers.findings import find_all, settle_all
 from tiers.rules.rule_set import RuleSet
 from tiers.validator.client import Validator
 
@@ -111,6 +113,9 @@ class ClassifierWorker(Worker):
         super().start(setup)
         self._classifier = load_classifier(setup.settings.tier2)
 
+    def find_all(self, text: str, rules: RuleSet, low: float) -> list[Finding]:
+        return find_all(rules, self._classifier, text, low)
+
     async def _judge(self, tasks: Sequence[Task], texts: Sequence[TaskText]) -> list[Result]:
         readings = classify(self._classifier, [text.passage for text in texts])
         return list(map(TaskText.after_reading, texts, readings))
@@ -126,7 +131,12 @@ class ValidatorWorker(Worker):
 
     def describe(self) -> dict[str, object]:
         validator = self._validator
-        return super().describe() | {"calibrated": validator.calibrated, "tier3": validator.state}
+        facts = {"calibrated": validator.calibrated, "tier3": validator.state}
+        return super().describe() | facts | {"problem": validator.problem}
+
+    async def settle_all(self, text: str, findings: list[Finding]) -> list[Finding]:
+        salt = validator_salt(self._setup.salt_secret, "")
+        return await settle_all(self._validator, text, findings, salt)
 
     async def _judge(self, tasks: Sequence[Task], texts: Sequence[TaskText]) -> list[Result]:
         secret = self._setup.salt_secret

@@ -1,6 +1,6 @@
 // Charts made of plain boxes, so that they follow the page's width. A `key` picks the colour.
 
-import { el, empty, styled, table } from "./dom.js";
+import { el, empty, keyed, styled, table } from "./dom.js";
 import { count, duration, percent } from "./numbers.js";
 
 const length = (fraction) => `${100 * Math.min(1, fraction || 0)}%`;
@@ -46,12 +46,12 @@ export const legend = (entries) =>
     entries.map(([label, value]) => el("span", label, el("b", value))),
   );
 
-/** `[label, count]` pairs, the largest first. */
+/** `[label, count]` pairs, the largest first. A third item is the entry's key, for `keyed`. */
 export function ranking(key, entries, whenEmpty) {
   const sorted = entries.filter(([, n]) => n > 0).sort((a, b) => b[1] - a[1]);
   if (!sorted.length) return empty(whenEmpty);
-  const row = ([label, n]) =>
-    el("li", el("span", label), el("b", count(n)), bar([{ key, size: n / sorted[0][1] }]));
+  const row = ([label, n, id]) =>
+    keyed(id, el("li", el("span", label), el("b", count(n)), bar([{ key, size: n / sorted[0][1] }])));
   return el("ol.ranking", sorted.map(row));
 }
 

@@ -1,21 +1,30 @@
 // What the admin token can change. Whatever may widen sharing is confirmed first.
 
 import { button, byId, el, fill, notice, onAction, prose } from "./dom.js";
+import { asked } from "./explain.js";
+import { subjectOf } from "./lists.js";
 import { count, plural } from "./numbers.js";
-import { labelOf, subjectOf } from "./prefixes.js";
+import { labelOf } from "./prefixes.js";
 import { post } from "./session.js";
 
 const MODES = { live: "Live", shadow: "Shadow", off: "Off" };
 const WIDENING = {
-  live: "Tenants will borrow declared and promoted prefixes from each other.",
+  live: "Tenants will borrow declared and promoted prefixes.",
   shadow: "Nothing will be lent, but voters’ prompts will go to the detector again.",
 };
-const FEEDBACK_MS = 8000;
+const FEEDBACK_MS = 12_000;
 
 let shown;
 let feedbackTimer;
+/** While a failure is on show, the conditions that could have caused it. Null until they are known. */
+let failedIn;
 
 export function showControls(latest) {
+  if (latest && latest !== shown && failedIn !== undefined) {
+    const { mode, ready, rules, state_error: stateError } = latest.status;
+    const conditions = JSON.stringify([mode, ready, rules.version, rules.error, stateError]);
+    if ((failedIn ??= conditions) !== conditions) report(null);
+  }
   shown = latest;
   document.querySelectorAll("[data-admin]").forEach((node) => (node.hidden = !latest?.isAdmin));
   const choice = ([mode, label]) =>
@@ -27,15 +36,10 @@ export function showControls(latest) {
 /** `refresh` shows the detector's new state. */
 export function watchControls(refresh) {
   const run = (action) => async (value) => {
-    try {
-      const done = await action(value);
-      if (done) report(notice("good", "Done.", done), FEEDBACK_MS);
-    } catch (error) {
-      report(notice("bad", "That failed.", prose(error.message), " ", button("", "Close", "close")));
-    }
+    report(await action(value).catch((error) => error));
     refresh();
   };
-  const actions = Object.entries({ mode, demote, lift, name, scale, reload });
+  const actions = Object.entries({ mode, demote, lift, name, scale, reload, allow, disallow, declare, undeclare });
   onAction({
     ...Object.fromEntries(actions.map(([key, action]) => [key, run(action)])),
     close: () => report(null),
@@ -56,16 +60,18 @@ async function mode(wanted) {
 
 async function demote(prefix) {
   const row = rowOf(prefix);
-  const size = `${plural(row.tokens, "token")} from token ${count(row.first_token)}`;
-  const users = `${plural(row.tenants, "voter")} and ${plural(row.borrowers, "borrower")}`;
-  const effect = "Every prompt that opens like it, in any branch, stays private until you lift this.";
-  if (!(await ask(`Demote ${labelOf(row)}?`, `It has ${size}, ${users}. ${effect}`, "Demote"))) return;
-  const { blocks } = await post("demote", { prefix });
-  return `${labelOf(row)} is demoted, which took ${plural(blocks, "block")} out of sharing.`;
+  const size = `${plural(row.shared_tokens || row.tokens, "token")} from token ${count(row.first_token)}`;
+  const effect = "Every prompt that begins with it, in any branch, stays private until you lift this.";
+  if (!(await ask(`Demote ${labelOf(row)}?`, `It has ${size}. ${effect}`, "Demote"))) return;
+  const { ended } = await post("demote", { prefix });
+  const lost = (one) =>
+    el("li", `${labelOf(one)}: ${plural(one.tokens, "token")}`, one.kept_tokens > 0 && `, and ${count(one.kept_tokens)} stay shared`);
+  const outcome = ended.length ? ["This ended the sharing of:", el("ul", ended.map(lost))] : "None of it was shared.";
+  return [`${labelOf(row)} is demoted. `, outcome];
 }
 
 async function lift(id) {
-  const demotion = shown.demotions.demotions.find((one) => one.id === id);
+  const demotion = shown.demotions.find((one) => one.id === id);
   const covers = demotion ? `It covers: ${subjectOf(demotion)}. ` : "";
   const effect = "What is declared is shared at once, and the rest if the tiers clear it again.";
   if (!(await ask(`Lift demotion ${id}?`, covers + effect, "Lift"))) return;
@@ -93,6 +99,48 @@ async function reload() {
   return changed ? `Rules ${version} are in force.` : "The rules have not changed.";
 }
 
+async function allow(value) {
+  const effect = `Tiers 1 and 2 will pass “${value}” in every voter’s prompt, so any tenant may come to
+    confirm it. It is kept in the detector’s state folder until you remove it.`;
+  if (!(await ask("Is this value public?", effect, "Allow"))) return;
+  await post("allow", { value });
+  return "It is allowed. Held prompts are judged again, and others when voters next send them.";
+}
+
+async function disallow(id) {
+  await post("disallow", { id });
+  return "It is no longer allowed, and promoted prefixes are checked again.";
+}
+
+async function declare() {
+  const { request, prompts } = asked;
+  const flagged = new Set(prompts.flatMap((one) => one.findings.map(({ value }) => value))).size;
+  const effect = [
+    "Its system prompt and tools will be shared with no votes, so any tenant can confirm them.",
+    flagged > 0 && ` That includes whichever of the ${plural(flagged, "flagged value")} they hold.`,
+    " Give it a name. It replaces a declaration of the same name.",
+  ];
+  if (!(await ask("Declare this request?", effect, "Declare", ""))) return;
+  const name = byId("answer").value.trim().toWellFormed();
+  if (!name) throw new Error("A declaration needs a name.");
+  await post("declare", `{"name": ${JSON.stringify(name)}, "requests": [${asBody(request)}]}`);
+  return `${name} is declared. Each engine lends it once it has pinned it.`;
+}
+
+/** Pasted JSON is passed on as it is, since parsing would reorder keys and respell numbers. */
+function asBody(request) {
+  if (/^\s*\{\s*["'“}]/.test(request)) return request.trim();
+  if (/^\s*\[\s*\{\s*["'“}]/.test(request)) return `{"messages": ${request.trim()}}`;
+  return JSON.stringify({ messages: [{ role: "system", content: request.toWellFormed() }] });
+}
+
+async function undeclare(name) {
+  const effect = "Tenants will stop borrowing it, and its text is deleted.";
+  if (!(await ask(`Remove the declaration ${name}?`, effect, "Remove"))) return;
+  await post("undeclare", { name });
+  return `${name} is no longer declared.`;
+}
+
 const rowOf = (id) => shown.prefixes.prefixes.find((row) => row.prefix === id);
 
 /** Resolves to whether the operator agreed. With `text`, there is a field that holds it. */
@@ -102,6 +150,7 @@ function ask(question, consequence, verb, text) {
   fill("consequence", el("p", consequence));
   fill("agree", verb);
   Object.assign(byId("answer"), { hidden: text == null, value: text ?? "" });
+  report(null);
   dialog.returnValue = "";
   dialog.showModal();
   return new Promise((resolve) => {
@@ -109,8 +158,13 @@ function ask(question, consequence, verb, text) {
   });
 }
 
-function report(message, milliseconds) {
+/** Shows what was done for a while, or an error until it may no longer hold. */
+export function report(outcome) {
+  const hasFailed = outcome instanceof Error;
   clearTimeout(feedbackTimer);
-  fill("feedback", message);
-  if (milliseconds) feedbackTimer = setTimeout(() => fill("feedback"), milliseconds);
+  failedIn = hasFailed ? null : undefined;
+  const [tone, headline] = hasFailed ? ["bad", "That failed."] : ["good", "Done."];
+  const words = hasFailed ? prose(outcome.message) : outcome;
+  fill("feedback", outcome && notice(tone, headline, words, " ", button(".link", "Close", "close")));
+  if (outcome && !hasFailed) feedbackTimer = setTimeout(() => report(null), FEEDBACK_MS);
 }

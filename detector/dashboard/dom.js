@@ -25,7 +25,15 @@ export function styled(node, style) {
 }
 
 /** Changes only what differs, so that the focus and a selection survive, and a notice is read once. */
-export const fill = (id, ...children) => patchChildren(byId(id), el("div", children));
+export function fill(id, ...children) {
+  const focused = document.activeElement;
+  patchChildren(byId(id), el("div", children));
+  // A node loses the focus when it is moved.
+  if (focused.isConnected && focused !== document.activeElement) focused.focus({ preventScroll: true });
+}
+
+/** `fill` keeps the node that has this key, wherever it moves among its siblings. */
+export const keyed = (key, node) => withAttributes(node, { "data-key": key });
 
 /** `tone` is `good`, `warn`, `bad` or `idle`. */
 export const badge = (tone, text) => el(`span.badge.${tone}`, text);
@@ -51,14 +59,14 @@ export function onAction(handlers) {
   });
 }
 
-/** `columns` maps each heading to the function that gives a row's cell. */
-export function table(columns, rows, headingCell = (heading) => el("th", heading)) {
+/** `columns` maps each heading to the function that gives a row's cell. Rows with buttons need `keyOf`. */
+export function table(columns, rows, { keyOf, headingCell = (heading) => el("th", heading) } = {}) {
   // On a phone a row is stacked, and each cell shows its own heading.
   const cells = (row) =>
     Object.entries(columns).map(([heading, cellOf]) =>
       withAttributes(el("td", cellOf(row)), { "data-heading": heading }),
     );
-  const body = rows.map((row) => el("tr", cells(row)));
+  const body = rows.map((row) => keyed(keyOf?.(row), el("tr", cells(row))));
   const head = el("tr", Object.keys(columns).map(headingCell));
   return el("table", el("thead", head), el("tbody", body));
 }
@@ -68,18 +76,27 @@ function present(children) {
 }
 
 function patchChildren(parent, model) {
-  const wanted = [...model.childNodes];
-  [...parent.childNodes].forEach((old, n) => (wanted[n] ? patch(old, wanted[n]) : old.remove()));
-  parent.append(...wanted.slice(parent.childNodes.length));
+  const keyOf = (node, n) => node.dataset?.key ?? n;
+  const olds = new Map([...parent.childNodes].map((old, n) => [keyOf(old, n), old]));
+  const nodes = [...model.childNodes].map((node, n) => {
+    const old = olds.get(keyOf(node, n));
+    olds.delete(keyOf(node, n));
+    return old ? patch(old, node) : node;
+  });
+  const kept = new Set(nodes);
+  [...parent.childNodes].forEach((old) => kept.has(old) || old.remove());
+  nodes.forEach((node, n) => node === parent.childNodes[n] || parent.insertBefore(node, parent.childNodes[n]));
 }
 
+/** Returns `old`, made to look like `node`, or else `node` itself. */
 function patch(old, node) {
-  if (old.isEqualNode(node)) return;
-  if (old.nodeName !== node.nodeName || node instanceof Text) return old.replaceWith(node);
+  if (old.isEqualNode(node)) return old;
+  if (old.nodeName !== node.nodeName || node instanceof Text) return node;
   for (const name of new Set([...old.getAttributeNames(), ...node.getAttributeNames()])) {
     if (name === "style") old.style.cssText = node.style.cssText;
     else if (node.hasAttribute(name)) old.setAttribute(name, node.getAttribute(name));
     else if (name !== "open") old.removeAttribute(name);
   }
   patchChildren(old, node);
+  return old;
 }

@@ -27,12 +27,20 @@ const TIER_COLUMNS = {
   Backlog: (tier) => count(tier.backlog),
   "Batch p50": (tier) => duration(tier.batch_seconds.p50),
   "Batch p95": (tier) => duration(tier.batch_seconds.p95),
-  Restarts: (tier) => [count(tier.restarts), tier.last_error && el("p.note", tier.last_error)],
+  Restarts: ({ restarts, replicas, last_error: error }) => [
+    count(restarts),
+    replicas.some((one) => !one.ready) && error && el("p.note", error),
+  ],
 };
 
 const ENGINE_COLUMNS = {
   Engine: ({ name, model }) => [el("p", name), el("p.note", model)],
   Load: (engine) => percent(engine.load),
+  Pinned: (engine) => [
+    count(engine.pinned_tokens),
+    engine.seeding_tokens > 0 && el("p.note", `${count(engine.seeding_tokens)} to compute`),
+    engine.unfit_tokens > 0 && el("p.note", `${count(engine.unfit_tokens)} do not fit`),
+  ],
   Borrowed: ({ counters }) => percent(share(counters, "borrowed_tokens", ["prompt_tokens"])),
   State: engineState,
 };
@@ -51,14 +59,16 @@ function replicaState({ tier, replicas, prompts }) {
   const note = el("p.note", "Doubts stay private");
   if (!replicas.length) return [badge("idle", "Off"), tier === 3 && note];
   const ready = replicas.filter((one) => one.ready);
-  if (ready.length && ready.every(calibration)) return [calibration(ready[0]), note];
+  const problem = ready[0]?.problem && el("p.note", ready[0].problem);
+  if (ready.length && ready.every(calibration)) return [calibration(ready[0]), problem ?? note];
   const text = `${ready.length} of ${replicas.length} ready`;
   if (ready.length < replicas.length) return badge(ready.length ? "warn" : "bad", text);
   return prompts ? badge("good", text) : [badge("idle", text), el("p.note", "Not asked yet")];
 }
 
-/** Tier 3's model clears nothing until it has passed a test. */
-function calibration({ calibrated, state }) {
+/** Tier 3's model clears nothing until it has passed a test, or while its server fails. */
+function calibration({ calibrated, tier3: state, problem }) {
+  if (problem && state !== "failed") return badge("bad", "Failing");
   if (calibrated !== false) return null;
   return badge("warn", state === "calibrating" ? "Calibrating" : "Not calibrated");
 }
@@ -69,8 +79,8 @@ function workerState(worker, rulesInForce) {
   return calibration(worker) ?? badge("good", "Running");
 }
 
-function engineState({ connected, silent_seconds: seconds, isolated_because: cause }) {
+function engineState({ connected, silent_seconds: seconds, isolated_because: cause, mode }) {
   if (connected && cause) return [badge("warn", "Serves isolated"), el("p.note", cause)];
-  if (connected) return badge("good", "Connected");
+  if (connected) return mode === "live" ? badge("good", "Connected") : badge("idle", `Mode ${mode}`);
   return seconds < 2 ? badge("warn", "Connecting") : badge("bad", `Silent ${duration(seconds)}`);
 }

@@ -1,12 +1,14 @@
 // Polls the detector, and shows the sign-in form or the board.
 
-import { showControls, watchControls } from "./controls.js";
+import { report, showControls, watchControls } from "./controls.js";
 import { byId, fill } from "./dom.js";
-import { clearExplain, watchExplain } from "./explain.js";
+import { clearExplain, showExplain, watchExplain } from "./explain.js";
 import { showFleet } from "./fleet.js";
+import { showLists } from "./lists.js";
 import { showNotices, showOutage } from "./notices.js";
-import { timeline } from "./numbers.js";
+import { clockTime, timeline } from "./numbers.js";
 import { prefixRoute, showPrefixes, watchPrefixView } from "./prefixes.js";
+import { clearSavings, refreshSavings, watchSavings } from "./savings.js";
 import * as session from "./session.js";
 import { showSharing } from "./sharing.js";
 import { showWorkload } from "./workload.js";
@@ -14,6 +16,7 @@ import { showWorkload } from "./workload.js";
 const POLL_MS = 2000;
 
 let latest = null;
+let wasDown = false;
 let timer;
 let numPolls = 0;
 
@@ -31,25 +34,38 @@ async function poll() {
   if (!isDown) latest = answer;
   showPage({ isSignedIn: true });
   byId("board").classList.toggle("stale", isDown);
+  if (wasDown && !isDown) report(null);
+  wasDown = isDown;
   if (isDown) return showOutage(answer.message, latest?.heardAt);
   showNotices(latest.status);
   showBoard();
+  refreshSavings();
+  showExplain(latest.status);
 }
 
 async function fetchAll() {
-  const routes = ["status", prefixRoute(), "demotions", "access"];
-  const [status, prefixes, demotions, access] = await Promise.all(routes.map(session.get));
-  return { status, prefixes, demotions, isAdmin: access.is_admin, heardAt: new Date() };
+  const routes = ["status", prefixRoute(), "demotions", "declared", "access"];
+  const [status, prefixes, demotions, declared, access] = await Promise.all(routes.map(session.get));
+  const allowed = access.is_admin ? await session.get("allowed") : { allowed: [] };
+  const lists = { ...demotions, ...declared, ...allowed };
+  return { status, prefixes, ...lists, isAdmin: access.is_admin, heardAt: new Date() };
 }
 
 function showBoard() {
   if (!latest) return;
   const { status, isAdmin } = latest;
   const recent = timeline(status, Number(byId("range").querySelector(":checked").value));
+  const sinceStart = `since the start at ${clockTime(status.started_at)}`;
+  const periods = { start: sinceStart, range: recent.label ?? sinceStart };
   showWorkload(status, recent);
   showSharing(status, recent);
   showPrefixes(latest);
+  showLists(latest);
   showFleet(status, isAdmin);
+  for (const node of document.querySelectorAll("[data-period]")) {
+    const text = periods[node.dataset.period];
+    if (node.textContent !== text) node.textContent = text;
+  }
 }
 
 function showPage({ isSignedIn }) {
@@ -65,6 +81,7 @@ function askForToken(refusal) {
   showPage({ isSignedIn: false });
   ["notices", "outage", "feedback"].forEach((id) => fill(id));
   clearExplain();
+  clearSavings();
   byId("refusal").textContent = refusal;
   byId("token").focus();
 }
@@ -90,4 +107,5 @@ window.addEventListener("hashchange", start);
 watchPrefixView(poll);
 watchControls(poll);
 watchExplain();
+watchSavings();
 start();

@@ -4,7 +4,7 @@ import { badge, el, fill, notice, prose } from "./dom.js";
 import { percent, plural } from "./numbers.js";
 
 const OUTDATED_MS = 30_000;
-const outdated = { frames: 0, seenAt: -Infinity };
+const outdated = { frames: Infinity, seenAt: -Infinity };
 
 export function showNotices(status) {
   const engines = status.engines.filter((engine) => engine.connected);
@@ -26,10 +26,11 @@ export function showNotices(status) {
 
 export function showOutage(cause, lastHeard) {
   const age = lastHeard ? ` The figures are from ${lastHeard.toLocaleTimeString()}.` : "";
-  const advice = "While it is down, nothing promoted is lent to a new borrower.";
+  const advice = `While it is down, nothing promoted is lent to a new borrower. Declared prefixes
+    are, until you run \`safekv mode off\` on its machine.`;
   fill("state", badge("bad", "Unreachable"));
   fill("notices");
-  fill("outage", notice("bad", "The detector is unreachable.", `${cause}.${age} ${advice}`));
+  fill("outage", notice("bad", "The detector is unreachable.", prose(`${cause}.${age} ${advice}`)));
 }
 
 /** Green only if a prefix could be promoted and lent right now. */
@@ -52,13 +53,17 @@ function faults({ ready, rules, probing, audit, engines, ...status }) {
     [state, "bad", "State cannot be saved.", "Nothing is lent until it can.", state],
     [!ready, "bad", "Not ready.", "Tier 1 or Tier 2 has no replica, so nothing new is promoted."],
     [rules.error, "bad", "New rules were refused.", "The old ones stay in force.", rules.error],
-    [declared, "bad", "Declared prefixes were refused.", "The earlier ones stay.", declared],
+    [declared, "bad", "A declared prefix has a fault.", "Any earlier tokens stay.", declared],
     [probing.is_past, "bad", "Probing is past the tipping point.", `${flagged} Turn sharing off.`],
     [audit.is_failing, "bad", "The audit log cannot be written.", "Records are being lost."],
   ];
 }
 
-function limits({ mode, voters, suspended, rules, events }, engines) {
+function limits({ mode, voters, suspended, rules, events, tiers }, engines) {
+  const tier3 = [...new Set(tiers[2].replicas.map((one) => one.problem))].filter(Boolean).join("\n");
+  const unfit = engines.filter((engine) => engine.unfit_tokens);
+  const leftOut = unfit.map((one) => `${one.name}: ${plural(one.unfit_tokens, "token")}`).join("\n");
+  const reserve = "It is not lent there. Raise `SAFEKV_RESERVE`, or declare less.";
   const isolated = engines.filter((engine) => engine.isolated_because);
   const causes = isolated.map((engine) => `${engine.name}: ${engine.isolated_because}`).join("\n");
   const link = "Set `SAFEKV_DETECTOR` beside each engine.";
@@ -66,12 +71,14 @@ function limits({ mode, voters, suspended, rules, events }, engines) {
   return [
     [!engines.length, "warn", "No engine is connected.", link],
     [causes, "warn", `Serving isolated: ${plural(isolated.length, "engine")}.`, "", causes],
+    [leftOut, "warn", "Some shared text does not fit in the reserve.", reserve, leftOut],
+    [tier3, "warn", "Tier 3 clears nothing.", "What Tier 2 doubts stays private.", tier3],
     [hasOutdatedHook(events), "warn", "An engine has an old hook.", upgrade],
     [voters.advice, "warn", "Too few voters.", `${voters.advice}.`],
     [mode === "off", "warn", "Sharing is off.", "Each tenant hits its own cache alone."],
-    [mode === "shadow", "warn", "Shadow mode.", "Nothing is lent, and the saving is a prediction."],
+    [mode === "shadow", "warn", "Shadow mode.", "Nothing is lent, and what would be is predicted."],
     [suspended.length, "warn", "Borrowing is suspended", `for ${plural(suspended.length, "tenant")}.`],
-    [rules.rechecking, "idle", "New rules are in force.", "Promoted prefixes are being checked again."],
+    [rules.rechecking, "idle", "New rules are in force.", "Held prompts and promoted prefixes are being checked again."],
   ];
 }
 

@@ -27,7 +27,10 @@ function merge(periods) {
   return merged;
 }
 
-/** The last `range` seconds, as a `total` and in `columns` for a chart. It may be infinite. */
+/**
+ * The last `range` seconds, as a `total` and in `columns` for a chart. It may be infinite.
+ * `label` names that time, unless the detector started within it.
+ */
 export function timeline(status, range) {
   const seconds = Math.min(range, HISTORY_SECONDS);
   const step = Math.max(PERIOD_SECONDS, seconds / MAX_COLUMNS);
@@ -37,7 +40,8 @@ export function timeline(status, range) {
   for (let ago = seconds - step; ago >= 0; ago -= step) {
     columns.push({ ago, ...between(ago, ago + step) });
   }
-  return { seconds, columns, total: range > seconds ? merge([status]) : between(0, seconds) };
+  const label = Date.now() / 1000 - status.started_at > range ? `last ${duration(range)}` : null;
+  return { seconds, columns, label, total: range > seconds ? merge([status]) : between(0, seconds) };
 }
 
 export const count = (n = 0) => (n < 1_000_000 ? n.toLocaleString("en") : shortened.format(n));

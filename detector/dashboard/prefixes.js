@@ -1,24 +1,24 @@
-// The list of prefixes, the stops that cost most, and the demotions. The detector does the paging.
+// The list of prefixes, and those that lose most. The detector does the paging.
 
 import { ranking } from "./charts.js";
-import { badge, button, byId, el, empty, fill, onAction } from "./dom.js";
+import { badge, button, byId, el, empty, fill, keyed, onAction } from "./dom.js";
 import { styled, table, withAttributes } from "./dom.js";
 import { clockTime, count, plural } from "./numbers.js";
-import { REASONS } from "./sharing.js";
 
 const PAGE_ROWS = 20;
 const MAX_INDENTS = 5;
 const MAX_FOLDED = 200;
 const STATES = {
   shared: ["good", "Shared"],
-  waiting: ["idle", "Waiting for votes"],
+  waiting: ["idle", "Waiting"],
   reading: ["idle", "Being read"],
   stopped: ["warn", "Stopped"],
   demoted: ["bad", "Demoted"],
+  missed: ["warn", "Missed"],
 };
 const SORT_KEYS = {
   Tokens: "tokens",
-  Voters: "tenants",
+  Tenants: "tenants",
   Borrowers: "borrowers",
   Saved: "saved_tokens",
   Lost: "lost_savings",
@@ -58,7 +58,7 @@ export function watchPrefixView(refresh) {
 
 export const labelOf = (row) => row.name ?? row.prefix;
 
-export function showPrefixes({ status, prefixes: page, demotions, isAdmin }) {
+export function showPrefixes({ status, prefixes: page, isAdmin }) {
   const option = (value, label) => withAttributes(el("option", label), { value });
   const states = Object.entries(STATES).map(([state, [, label]]) =>
     option(state, `${label} (${count(page.states[state])})`),
@@ -68,7 +68,7 @@ export function showPrefixes({ status, prefixes: page, demotions, isAdmin }) {
   const hasModels = new Set(status.engines.map((engine) => engine.model)).size > 1;
   const columns = {
     Prefix: (row) => identity(row, hasModels),
-    State: (row) => [stateBadge(row), el("p.note", why(row, status.min_tenants))],
+    State: (row) => [stateBadge(row, status), why(row, status).map((line) => el("p.note", line))],
     ...Object.fromEntries(
       Object.entries(SORT_KEYS).map(([heading, key]) => [
         heading,
@@ -77,13 +77,13 @@ export function showPrefixes({ status, prefixes: page, demotions, isAdmin }) {
     ),
     ...(isAdmin && { Actions: actions }),
   };
-  const none = page.total || isFiltered() ? "No prefix here" : "No two voters have sent the same opening";
-  fill("prefixes", page.prefixes.length ? table(columns, page.prefixes, heading) : empty(none));
+  const none = page.total || isFiltered() ? "No prefix here" : "Nothing is declared, or common to several tenants";
+  const options = { keyOf: (row) => row.prefix, headingCell: heading };
+  fill("prefixes", page.prefixes.length ? table(columns, page.prefixes, options) : empty(none));
   fill("pager", pager(page));
 
-  const losses = page.most_lost.map((row) => [loss(row), row.lost_savings]);
-  fill("losses", ranking("stopped", losses, "No stop cuts a common prefix short"));
-  fill("standing", standing(demotions.demotions, isAdmin));
+  const losses = page.most_lost.map((row) => [loss(row), row.lost_savings, row.prefix]);
+  fill("losses", ranking("stopped", losses, "No common opening is known to be lost"));
 }
 
 function heading(text) {
@@ -115,36 +115,50 @@ function identity(row, hasModels) {
   return styled(node, { marginLeft: `${16 * Math.max(0, indents - 1)}px` });
 }
 
-function stateBadge({ state, stopped_by: stoppedBy }) {
-  return state === "shared" && stoppedBy ? badge("warn", "Partly shared") : badge(...STATES[state]);
+/** A shared prefix is lent only in live mode, and only as far as it is pinned. */
+function stateBadge(row, { mode }) {
+  if (row.state !== "shared") return badge(...STATES[row.state]);
+  if (mode !== "live") return badge("idle", "Shared when live");
+  if (!row.pinned_tokens) return badge("warn", "Not pinned");
+  const isPart = row.stopped_by || row.demotion || row.pinned_tokens < row.shared_tokens;
+  return isPart ? badge("warn", "Partly shared") : badge(...STATES.shared);
 }
 
-function why(row, needed) {
-  const end = count(row.first_token + row.shared_tokens);
-  if (row.stopped_by) return stop(row);
-  if (row.demotion) return [`From token ${count(row.stop_token)}, by `, el("code", row.demotion)];
-  if (row.state === "reading") return `${row.votes} of ${needed} votes`;
-  if (row.state === "waiting") return `Needs ${plural(needed, "voter")}`;
-  return row.shared_tokens < row.tokens && `Up to token ${end}; the rest lacks votes`;
+function why(row, { mode, min_tenants: needed }) {
+  const { state, votes, shared_tokens: shared, pinned_tokens: pinned } = row;
+  const isWaiting = state === "waiting" || state === "reading";
+  const hasVotes = state === "waiting" && votes >= needed;
+  return [
+    hasVotes && "It has its votes, and is shared once a voter sends it again",
+    isWaiting && !hasVotes && `${votes} of ${needed} votes`,
+    (row.stopped_by || state === "missed") && cause(row),
+    row.demotion && [`Demoted from token ${count(row.stop_token)}, by `, el("code", row.demotion)],
+    shared > 0 && shared < row.tokens && row.stop_token == null &&
+      `Up to token ${count(row.first_token + shared)}; the rest waits for voters`,
+    mode === "live" && pinned < shared && `${count(pinned)} of ${plural(shared, "token")} pinned on every engine`,
+  ].filter(Boolean);
 }
 
-function stop(row) {
-  const place = `at token ${count(row.stop_token)}`;
-  return [`Tier ${row.stopped_by_tier} stops it ${place}: `, el("code", row.stopped_by)];
+function cause({ stopped_by: reason, stopped_by_tier: tier, stop_token: token, leaves, leaves_at: at }) {
+  if (reason) return [`Tier ${tier} stops it at token ${count(token)}: `, el("code", reason)];
+  return leaves ? `Leaves “${leaves}” at token ${count(at)}` : "Several tenants send it, and it is not declared";
 }
 
 const loss = (row) => [
   button(".link", labelOf(row), "find", row.prefix),
-  el("p.note", stop(row), `. ${plural(row.lost_tokens, "token")} follow.`),
+  el("p.note", cause(row), `. Each request loses ${plural(row.lost_tokens, "token")}.`),
 ];
 
+/** Of a missed opening only digests are known, so nothing can be done to it. */
 function actions(row) {
+  if (row.state === "missed") return "–";
   const act = (label, action, value) =>
-    button("", label, action, value, { "aria-label": `${label} ${labelOf(row)}` });
+    keyed(action, button("", label, action, value, { "aria-label": `${label} ${labelOf(row)}` }));
   return el(
     "div.actions",
     act("Name", "name", row.prefix),
-    row.demotion ? act("Lift", "lift", row.demotion) : act("Demote", "demote", row.prefix),
+    row.state !== "demoted" && act("Demote", "demote", row.prefix),
+    row.demotion && act("Lift", "lift", row.demotion),
   );
 }
 
@@ -159,22 +173,4 @@ function pager({ total, prefixes: rows }) {
     turn("Previous", Math.min(offset - PAGE_ROWS, lastOffset), !offset),
     turn("Next", offset + PAGE_ROWS, offset >= lastOffset),
   ];
-}
-
-export function subjectOf({ kind, subject, name }) {
-  const fixed = { all: "All prefixes of that time", content: "Openings from a file" };
-  return fixed[kind] ?? (kind === "tenant" ? `Tenant ${subject}` : (name ?? subject));
-}
-
-function standing(demotions, isAdmin) {
-  const columns = {
-    Of: (one) => [
-      el("p", subjectOf(one)),
-      el("p.note.facts", el("code", one.id), el("span", REASONS[one.reason] ?? one.reason)),
-    ],
-    Since: (one) => clockTime(one.created_at),
-    Ends: (one) => (one.until == null ? "When lifted" : clockTime(one.until)),
-    ...(isAdmin && { Actions: (one) => button("", "Lift", "lift", one.id) }),
-  };
-  return demotions.length ? table(columns, demotions.toReversed()) : empty("No demotion stands");
 }

@@ -3,6 +3,8 @@
 const KEY = "safekv.token";
 const GET_MS = 5000;
 const POST_MS = 120_000;
+const REST_FACTOR = 10;
+const MAX_REST_MS = 15_000;
 
 export class WrongToken extends Error {}
 
@@ -22,10 +24,33 @@ export function takeTokenFromAddress() {
   }
 }
 
-export const get = (route) => call(route, { signal: AbortSignal.timeout(GET_MS) });
+export const get = (route) => call(route, { signal: AbortSignal.timeout(GET_MS) }).then(asJson);
 
-export const post = (route, body = {}) =>
-  call(route, { method: "POST", body: JSON.stringify(body), signal: AbortSignal.timeout(POST_MS) });
+export const getFile = (route) =>
+  call(route, { signal: AbortSignal.timeout(POST_MS) }).then((reply) => reply.blob());
+
+/** `body` is an object, or its JSON. */
+export function post(route, body = {}) {
+  const wellFormed = (_, value) => (typeof value === "string" ? value.toWellFormed() : value);
+  const json = typeof body === "string" ? body : JSON.stringify(body, wellFormed);
+  return call(route, { method: "POST", body: json, signal: AbortSignal.timeout(POST_MS) }).then(asJson);
+}
+
+/** For a costly question on each poll. A call is skipped unless the last one has long been over. */
+export function paced(ask) {
+  let dueAt = 0;
+  return async () => {
+    const startedAt = performance.now();
+    if (startedAt < dueAt) return;
+    dueAt = Infinity;
+    await ask().finally(() => {
+      dueAt = performance.now() + Math.min(MAX_REST_MS, REST_FACTOR * (performance.now() - startedAt));
+    });
+  };
+}
+
+const notTheDetector = ({ status }) => new Error(`The answer was HTTP ${status}, and not the detector’s`);
+const asJson = (reply) => reply.json().catch(() => Promise.reject(notTheDetector(reply)));
 
 /** Throws `WrongToken`, or an error whose message can be shown. */
 async function call(route, options) {
@@ -39,8 +64,8 @@ async function call(route, options) {
     redirect: "error",
     ...options,
   }).catch((cause) => Promise.reject(new Error("It does not answer", { cause })));
-  const answer = await reply.json().catch(() => null);
-  if (reply.status === 401) throw new WrongToken(answer?.error);
-  if (reply.ok && answer) return answer;
-  throw new Error(answer?.error ?? `The answer was HTTP ${reply.status}, and not the detector’s`);
+  if (reply.ok) return reply;
+  const cause = (await reply.json().catch(() => null))?.error;
+  if (reply.status === 401) throw new WrongToken(cause);
+  throw cause ? new Error(cause) : notTheDetector(reply);
 }

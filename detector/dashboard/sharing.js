@@ -1,7 +1,7 @@
 // What sharing gains, and what holds it back.
 
 import { bar, columns, legend, portion, ranking, swatch } from "./charts.js";
-import { badge, el, fill } from "./dom.js";
+import { badge, el, fill, withAttributes } from "./dom.js";
 import { bytes, count, duration, percent, plural, share } from "./numbers.js";
 
 const HITS = { own: "Own", borrowed: "Borrowed", shadow: "Would be borrowed" };
@@ -25,31 +25,35 @@ export function showSharing(status, timeline) {
   const demotions = Object.entries(status.demotions).map(([key, n]) => [REASONS[key] ?? key, n]);
   fill("demotions", ranking("demoted", demotions, "It has not ended for any prefix"));
   fill("safeguard", safeguard(status));
+  fill("held", `${bytes(status.held_bytes)} of ${bytes(status.max_held_bytes)}`);
 }
 
 const hitShare = (served, kind) => share(served, `${kind}_tokens`, ["prompt_tokens"]);
 
 function figures(status, { total }) {
-  const figure = (label, value, note) =>
-    el("div.card", el("h2", label), el("strong", value), el("p.note", note));
+  const figure = ([label, value, note], period) =>
+    el("div.card", el("h2", label, " ", period), el("strong", value), el("p.note", note));
+  const over = (period) => withAttributes(el("span.period"), { "data-period": period });
+  const now = () => el("span.period", "now");
   const { p50, p95 } = status.promotion_seconds;
-  const memory = `Voters’ prompts wait in memory for votes, up to ${bytes(status.max_held_bytes)}`;
+  const latency = `Median, from the last voter’s prompt; ${duration(p95)} at p95`;
+  const promoted = `Runs of tokens that ${plural(status.min_tenants, "voter")} sent and the tiers cleared`;
   return [
-    figure(...saving(status.mode, total.served)),
-    figure(
-      "Time to promotion",
-      duration(p50),
-      p50 == null
-        ? "Nothing has been promoted yet"
-        : `Median, from the last voter’s prompt to sharing; ${duration(p95)} at p95`,
-    ),
-    figure(
-      "Promoted blocks",
-      count(status.promoted_blocks),
-      `Runs of tokens that ${plural(status.min_tenants, "voter")} sent and the tiers cleared`,
-    ),
-    figure("Held prompts", bytes(status.held_bytes), memory),
+    figure(saving(status.mode, total.served), over("range")),
+    figure(pins(status.engines.filter((engine) => engine.connected)), now()),
+    figure(["Promoted blocks", count(status.promoted_blocks), promoted], now()),
+    figure(["Time to promotion", duration(p50), p50 == null ? "None in this time" : latency], over("start")),
   ];
+}
+
+function pins(engines) {
+  const total = (kind) => engines.reduce((n, engine) => n + engine[`${kind}_tokens`], 0);
+  const notes = [
+    `SafeKV’s copies of shared text, on ${plural(engines.length, "engine")}`,
+    total("seeding") && `${count(total("seeding"))} more to compute`,
+    total("unfit") && `${count(total("unfit"))} do not fit`,
+  ];
+  return ["Pinned tokens", count(total("pinned")), notes.filter(Boolean).join("; ")];
 }
 
 /** Each share is of the tokens served in its own mode, or a switch would dilute it. */
@@ -58,7 +62,7 @@ function saving(mode, served) {
   const [label, part = 0, whole, fate] =
     mode === "shadow" || (all > 0 && all === inShadow)
       ? ["Predicted saving", served.shadow_tokens, inShadow, "in shadow mode would be borrowed"]
-      : ["Borrowed", served.borrowed_tokens, all - inShadow, "came from other tenants’ copies"];
+      : ["Borrowed", served.borrowed_tokens, all - inShadow, "came from shared prefixes"];
   const note = `${count(part)} of ${count(whole)} prompt tokens ${fate}`;
   return [label, percent(part / whole), whole ? note : "No request in this time and mode"];
 }
@@ -103,7 +107,7 @@ function safeguard({ probing, audit, suspended, events }) {
       probing.tipping_point,
     ),
     fact("Tipping point", percent(probing.tipping_point)),
-    fact("Alarms", count(events.alarms)),
+    fact("Alarms since the start", count(events.alarms)),
     fact("Audit log", auditState(audit)),
     fact("Suspended tenants", count(suspended.length)),
     suspended.length > 0 &&

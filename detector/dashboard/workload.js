@@ -7,17 +7,18 @@ import { count, percent, plural, sum } from "./numbers.js";
 export const TIERS = { 1: "Tier 1 · rules", 2: "Tier 2 · classifier", 3: "Tier 3 · LLM" };
 const READS = {
   1: "Checks every prompt",
-  2: "Reads common text",
+  2: "Reads what is not yet shared",
   3: "Settles Tier 2’s doubts",
 };
 const RESULTS = {
-  cleared: ["Cleared", "Read, found harmless, and counted as a vote"],
-  shared: ["Already shared", "What it has in common with others needed no reading"],
+  cleared: ["Cleared", "Found harmless, and its vote promoted some text"],
+  shared: ["Already shared", "Found harmless, and its common text was shared before"],
   stopped: ["Stopped", "A tier found private text in it, or in a copy of it"],
   demoted: ["Demoted", "A demotion covers it"],
-  too_few_voters: ["Too few voters", "Not read, as too few voters have sent its text"],
+  too_few_voters: ["Too few voters", "Found harmless, and its vote waits for others"],
   waiting: ["Queued", "Waits for a tier"],
   shed: ["Dropped", "Dropped from the queue, and stays private"],
+  unread: ["Not read", "A voter’s, sent while sharing was off or with nothing to share"],
   non_voter: ["Not a voter’s", "It may borrow, and its text never leaves the engine"],
 };
 
@@ -50,7 +51,7 @@ function tierWork({ tier, replicas }, total) {
   return withAttributes(node, { "data-tier": tier });
 }
 
-/** The paper's tiers read every request. These read only what may be shared. */
+/** The paper's tiers read every request. These read only voters’. */
 function besidePaper(tier, { tiers, results }) {
   const stops = Object.values(tiers).map((work) => work.stops ?? 0);
   const toTier3 = (tiers[3].prompts ?? 0) / sum(results);
@@ -79,7 +80,8 @@ function overTime(timeline) {
 }
 
 function results({ results, served }) {
-  const counts = { ...results, non_voter: (served.requests ?? 0) - (served.voter_requests ?? 0) };
+  const { requests = 0, voter_requests: ofVoters = 0 } = served;
+  const counts = { ...results, unread: Math.max(0, ofVoters - sum(results)), non_voter: requests - ofVoters };
   const shareOf = (key) => (counts[key] ?? 0) / sum(counts);
   const line = ([key, [label, meaning]]) =>
     withAttributes(

@@ -104,6 +104,7 @@ class Stats(Counts):
 
     def __init__(self, core: Core) -> None:
         super().__init__()
+        self.started_at = core.clock()
         self.events: Counter[str] = Counter()
         self.rule_matches: Counter[str] = Counter()
         self.demotions: Counter[str] = Counter()
@@ -126,7 +127,9 @@ class Stats(Counts):
                 self._open[request] = _Open((self, self.period()), self._core.clock())
                 self._open[request].count_as("waiting", "waiting")
             case Judged(request, tier, num_chars) if request in self._open:
-                self._open[request].add_work(tier, verdicts=1, chars=num_chars)
+                prompt = self._open[request]
+                is_rescan = tier == 1 and tier in prompt.read_by
+                prompt.add_work(tier, verdicts=1, chars=0 if is_rescan else num_chars)
             case Promoted(request=request) if request in self._open:
                 self._open[request].has_promoted = True
                 self.promotion_seconds.add(self._core.clock() - self._open[request].arrived_at)

@@ -1,14 +1,17 @@
 """Signing in, the notices and the layout, in headless Chromium."""
 
 import asyncio
+import re
 from contextlib import closing
 
 import pytest
 from playwright.async_api import expect
 
 from safekv.evaluation.rig import BLOCK_SIZE, MODEL, tokenizer
-from serving_hooks.hook import Hook
+from serving_hooks.hook import Hook, Reserve
 from serving_hooks.settings import HookSettings
+from tests.dashboard.steps import poll
+from tests.dashboard.traffic import SHOP, chat_tokens, row_of
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
 MARKUP = '<img src="icon.svg" onerror="document.title=1"><b>x</b>'
@@ -75,7 +78,7 @@ async def test_the_history_is_cut_to_the_range_and_its_values_need_no_mouse(boar
 
 async def test_an_isolated_engine_is_shown_and_its_words_stay_text(board, site):
     settings = HookSettings(detector=site.link, engine_name=MARKUP)
-    start = Hook.start, MODEL, tokenizer(), BLOCK_SIZE, settings
+    start = Hook.start, MODEL, tokenizer(), BLOCK_SIZE, settings, Reserve(0, print)
     with closing(await asyncio.to_thread(*start, isolated_because=f"why {MARKUP}")):
         await expect(board.locator("#engines")).to_contain_text(f"Serves isolatedwhy {MARKUP}")
         await expect(board.locator("#notices")).to_contain_text(f"{MARKUP}: why {MARKUP}")
@@ -99,11 +102,16 @@ async def test_what_limits_sharing_is_announced(board, site):
     status["probing"] |= {"share": 0.4, "is_past": True}
     status["audit"] |= {"enabled": True, "is_failing": True}
     status["voters"]["advice"] = "Run `safekv keys add`"
-    status["events"]["outdated_frames"] = 3
     status["tiers"][2]["replicas"][0]["calibrated"] = False
     status["tiers"][1]["prompts"] = 0
+    status["tiers"][0]["last_error"] = "an old error"
+    status["events"]["outdated_frames"] = 3
     status |= {"suspended": ["5f1c0a"], "engines": []}
     await show(board, status | {"state_error": "disk full", "declared_error": "bad TOML"})
+    await expect(board.locator("#notices")).to_contain_text("disk full")
+    await expect(board.locator("#notices")).not_to_contain_text("old hook")
+    status["events"]["outdated_frames"] += 1
+    await poll(board)
     for words in (
         *("40% of tenants", "suspended for 1 tenant", "audit log cannot be written", "old hook"),
         *("Run safekv keys add", "No engine is connected", "disk full", "bad TOML"),
@@ -113,6 +121,18 @@ async def test_what_limits_sharing_is_announced(board, site):
     await expect(board.locator("#state .badge.warn")).to_have_text("No engine")
     await expect(board.locator("#tiers .badge.good")).to_have_count(1)
     await expect(board.locator("#tiers")).to_contain_text("Not calibrated")
+    await expect(board.locator("#tiers")).not_to_contain_text("an old error")
+
+
+async def test_what_does_not_fit_in_the_reserve_is_not_called_shared(board, site):
+    settings = HookSettings(detector=site.link, engine_name="cramped")
+    start = Hook.start, site.traffic.models[0], tokenizer(), BLOCK_SIZE, settings
+    row = await row_of(board, site, SHOP)
+    with closing(hook := await asyncio.to_thread(*start, Reserve(0, print))):
+        hook.wake = hook.step
+        await expect(board.locator("#notices")).to_contain_text(re.compile(r"cramped: \d+ tokens"))
+        await expect(board.locator("#engines")).to_contain_text("do not fit")
+        await expect(row).to_contain_text(f"0 of {chat_tokens(SHOP)} tokens pinned on every engine")
 
 
 async def test_an_outage_stays_in_view_until_the_detector_is_back(board):

@@ -13,6 +13,7 @@ from playwright.async_api import expect
 
 from detector.prefix_pages import PrefixPages, Query
 from scheduler.views.rows import Row, SortKey
+from tests.dashboard.steps import poll
 
 
 @pytest.fixture(scope="module")
@@ -94,3 +95,20 @@ async def test_the_page_holds_twenty_rows_of_them_at_a_time(board, pages):
     await board.get_by_label("Find a prefix").fill(" GRÖSSE & ")
     await expect(board.locator("#prefixes td b")).to_have_text(["Größe & Co"])
     await expect(board.locator("#prefixes tbody tr")).to_have_count(1)
+
+
+@pytest.mark.asyncio(loop_scope="session")
+async def test_the_focus_stays_with_its_row_and_a_missed_row_names_what_it_leaves(board, rows):
+    missed = replace(rows[0], prefix="f" * 16, state="missed", leaves="<b>agent", leaves_at=1280)
+    page = {"prefixes": [*rows[:5], missed], "total": 6, "states": {}, "most_lost": []}
+    await board.route("**/v1/prefixes*", lambda r: r.fulfill(body=msgspec.json.encode(page)))
+    await poll(board)
+    await expect(board.locator("#prefixes")).to_contain_text("Leaves “<b>agent” at token 1,280")
+    button = board.get_by_role("button", name=f"Demote {rows[1].prefix}")
+    await button.focus()
+    for order in ([4, 3, 2, 1, 0], [1, 4], [0, 2, 3, 1]):
+        page["prefixes"] = [rows[n] for n in order]
+        await poll(board)
+        ids = board.locator("#prefixes td:first-child code")
+        await expect(ids).to_have_text([rows[n].prefix for n in order])
+        await expect(button).to_be_focused()

@@ -82,14 +82,16 @@ def run(*command, **options):
 @in_loop
 async def test_what_is_scraped_matches_the_traffic(ask, site):
     results, tokens = site.traffic.results, site.traffic.tokens
+    engines = (await site.admin.get("status"))["engines"]
     for query, value in {
-        'safekv_events_total{event="prompts"}': results.total() - results["non_voter"],
+        'safekv_events_total{event="prompts"}': site.traffic.num_read,
         'safekv_served_requests_total{sender="other"}': results["non_voter"],
-        'safekv_tier_prompts_total{tier="1"}': results.total() - results["non_voter"],
-        'safekv_tier_stops_total{tier="1"}': 3,
+        'safekv_tier_prompts_total{tier="1"}': site.traffic.num_read,
+        'safekv_tier_stops_total{tier="1"}': results["stopped"] - 4,
         'safekv_served_tokens_total{kind="borrowed"}': tokens["borrowed"],
         "safekv_shadow_prompt_tokens_total": tokens["in shadow"],
-        "sum(safekv_rule_matches_total)": 3,
+        "sum(safekv_rule_matches_total)": results["stopped"] - 4,
+        'safekv_shared_tokens{state="pinned"}': sum(e["pinned_tokens"] for e in engines),
         "safekv_tipping_point": pytest.approx(0.316, abs=0.001),
         "safekv_uncalibrated_replicas": 0,
     }.items():

@@ -2,6 +2,7 @@ import random
 
 import pytest
 
+from scheduler.jobs import Result
 from serving_hooks.scope import Policy, validator_salt
 from serving_hooks.wire import Mode
 from tests.scheduler.world import BLOCK, World
@@ -79,3 +80,14 @@ def test_a_demotion_leaves_the_earlier_prompts_as_they_were_counted():
     world.core.demote_all()
     world.run()
     assert +world.stats.results == before
+
+
+def test_a_prompt_that_new_rules_read_again_counts_its_characters_once():
+    world = World()
+    world.send("a", TEXT)
+    world.exchange()
+    [job] = world.core.prompts.take_jobs(1, 1000)
+    world.core.prompts.finish(job, Result(len(TEXT) // BLOCK, len(TEXT), None))
+    world.switch_rules("z")
+    world.run()
+    assert [world.stats.tiers[1][key] for key in ("verdicts", "chars")] == [2, len(TEXT)]
