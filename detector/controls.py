@@ -146,6 +146,7 @@ class Controls:
         account = await self._known_account(demote.tenant) if demote.tenant else None
         before = self._prefixes.places()
         demotion = self._add_demotion(demote, account)
+        self._parts.pipeline.notify(actor.get())  # It also brings the declared rows up to date.
         blocks, ended = effect_on(self._core, before)
         described = describe_demotion(self._parts, demotion)
         return await self._done({"blocks": blocks, "ended": ended, **described})

@@ -113,11 +113,12 @@ def demotions(parts: Parts) -> Report:
 
 def describe_demotion(parts: Parts, demotion: Demotion) -> Report:
     is_tenant, name = demotion.kind == "tenant", parts.core.names.by_block.get(demotion.subject)
+    declared = {one.id.hex(): one.name for one in parts.core.engines.declared}
     return {
         "id": demotion.id,
         "kind": demotion.kind,
         "subject": (is_tenant and parts.tenants.names().get(demotion.subject)) or demotion.subject,
-        "name": name.text if name else None,
+        "name": name.text if name else declared.get(demotion.subject),
         "reason": demotion.reason,
         "openings": len(demotion.marks),
         "created_at": demotion.created_at,

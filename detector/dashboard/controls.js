@@ -64,8 +64,8 @@ async function demote(prefix) {
   const effect = "Every prompt that begins with it, in any branch, stays private until you lift this.";
   if (!(await ask(`Demote ${labelOf(row)}?`, `It has ${size}. ${effect}`, "Demote"))) return;
   const { ended } = await post("demote", { prefix });
-  const lost = (one) =>
-    el("li", `${labelOf(one)}: ${plural(one.tokens, "token")}`, one.kept_tokens > 0 && `, and ${count(one.kept_tokens)} stay shared`);
+  const kept = (n) => n > 0 && `, and ${count(n)} stay shared`;
+  const lost = (one) => el("li", `${labelOf(one)}: ${plural(one.tokens, "token")}`, kept(one.kept_tokens));
   const outcome = ended.length ? ["This ended the sharing of:", el("ul", ended.map(lost))] : "None of it was shared.";
   return [`${labelOf(row)} is demoted. `, outcome];
 }

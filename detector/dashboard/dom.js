@@ -27,9 +27,11 @@ export function styled(node, style) {
 /** Changes only what differs, so that the focus and a selection survive, and a notice is read once. */
 export function fill(id, ...children) {
   const focused = document.activeElement;
+  const row = focused.closest("tr");
   patchChildren(byId(id), el("div", children));
-  // A node loses the focus when it is moved.
-  if (focused.isConnected && focused !== document.activeElement) focused.focus({ preventScroll: true });
+  // A node loses the focus when it is moved. If it has gone, its row keeps the focus.
+  const heir = focused.isConnected ? focused : row?.querySelector("button");
+  if (heir !== document.activeElement) heir?.focus({ preventScroll: true });
 }
 
 /** `fill` keeps the node that has this key, wherever it moves among its siblings. */

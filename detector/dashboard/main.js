@@ -55,7 +55,7 @@ function showBoard() {
   if (!latest) return;
   const { status, isAdmin } = latest;
   const recent = timeline(status, Number(byId("range").querySelector(":checked").value));
-  const sinceStart = `since the start at ${clockTime(status.started_at)}`;
+  const sinceStart = `since ${clockTime(status.started_at)}`;
   const periods = { start: sinceStart, range: recent.label ?? sinceStart };
   showWorkload(status, recent);
   showSharing(status, recent);

@@ -40,7 +40,7 @@ export function timeline(status, range) {
   for (let ago = seconds - step; ago >= 0; ago -= step) {
     columns.push({ ago, ...between(ago, ago + step) });
   }
-  const label = Date.now() / 1000 - status.started_at > range ? `last ${duration(range)}` : null;
+  const label = status.history[0].seconds_ago + PERIOD_SECONDS >= range ? `last ${duration(range)}` : null;
   return { seconds, columns, label, total: range > seconds ? merge([status]) : between(0, seconds) };
 }
 

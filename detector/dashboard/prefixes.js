@@ -132,7 +132,7 @@ function why(row, { mode, min_tenants: needed }) {
     hasVotes && "It has its votes, and is shared once a voter sends it again",
     isWaiting && !hasVotes && `${votes} of ${needed} votes`,
     (row.stopped_by || state === "missed") && cause(row),
-    row.demotion && [`Demoted from token ${count(row.stop_token)}, by `, el("code", row.demotion)],
+    row.demotion && [`${state === "demoted" ? "From" : "Demoted from"} token ${count(row.stop_token)}, by `, el("code", row.demotion)],
     shared > 0 && shared < row.tokens && row.stop_token == null &&
       `Up to token ${count(row.first_token + shared)}; the rest waits for voters`,
     mode === "live" && pinned < shared && `${count(pinned)} of ${plural(shared, "token")} pinned on every engine`,

@@ -1,6 +1,5 @@
 // What tenants have borrowed, from the stored usage. Unlike the other counts, it outlasts restarts.
 
-import { bar } from "./charts.js";
 import { report } from "./controls.js";
 import { el, empty, fill, notice, onAction, prose, table, withAttributes } from "./dom.js";
 import { count, percent, plural } from "./numbers.js";
@@ -63,7 +62,7 @@ function breakdown(heading, rows) {
     "Prompt tokens": (one) => count(one.prompt_tokens),
     "Own cache": (one) => count(one.own_tokens),
     Saved: (one) => count(one.borrowed_tokens),
-    Share: (one) => [percent(shareOf(one)), bar([{ key: "borrowed", size: shareOf(one) }])],
+    Share: (one) => percent(shareOf(one)),
   };
   return table(columns, rows);
 }

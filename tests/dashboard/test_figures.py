@@ -109,9 +109,9 @@ async def test_the_savings_and_their_csv_are_those_of_the_replies(board, site):
 
 async def test_each_figure_names_its_period(board, site):
     status = await site.admin.get("status")
-    start = re.compile(r"^since the start at \w")
+    start = re.compile(r"^since \w")
     await expect(board.locator("#figures .period")).to_have_text([start, "now", "now", start])
-    status["started_at"] -= 3600
+    status["history"][0]["seconds_ago"] = 600
     await board.route("**/v1/status", lambda route: route.fulfill(json=status))
     await board.reload()
     await board.get_by_label("5 min", exact=True).check()

@@ -91,6 +91,8 @@ async def test_a_row_that_is_demoted_part_way_says_so_and_can_be_demoted_whole(b
     await row.get_by_role("button", name="Demote").click()
     await agree(board, "Demote")
     await expect(board.locator("#feedback li").first).to_have_text("agent: 160 tokens")
+    await expect(board.locator("#standing p").first).to_have_text("agent")
+    await expect(row.locator(":focus")).to_have_count(1)
     await traffic.until_engines_know()
     assert await traffic.send("y", AGENT) == 0
     for demotion in (await site.admin.get("demotions"))["demotions"]:
