@@ -5,7 +5,6 @@ It asks the server under `detector.tier3.url`, or else runs `--model` on the emb
 
 import argparse
 import asyncio
-import random
 import secrets
 import sys
 from contextlib import AsyncExitStack
@@ -15,16 +14,14 @@ from typing import Any
 from detector.web import listen, serving
 from safekv.commands.options import add_config
 from safekv.errors import UserError
-from safekv.evaluation.leak_and_kept import leak_and_kept
+from safekv.evaluation.leak_and_kept import leak_and_kept, read_corpus
 from safekv.settings import Settings, load_settings
-from safekv.training.rows import Row, read_rows
+from safekv.training.rows import Row
+from serving_hooks.scope import validator_salt
 from serving_hooks.settings import HookSettings
 from tiers.cascade import Cascade, Verdict
 from tiers.settings import ValidatorSettings
 from tiers.validator.client import Validator
-
-SAMPLE = Path(__file__).with_name("detector_sample.jsonl")
-QUICK_ROWS = 60
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,17 +32,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def measure(arguments: argparse.Namespace) -> dict[str, Any]:
-    files = {path.stem: read_rows(path) for path in arguments.corpus or [SAMPLE]}
-    if arguments.quick and arguments.corpus:
-        rng = random.Random(0)
-        files = {name: rng.sample(rows, min(len(rows), QUICK_ROWS)) for name, rows in files.items()}
+    files = read_corpus(arguments.corpus, arguments.quick)
     return asyncio.run(_measure(load_settings(arguments.config), arguments.model, files))
 
 
 async def _measure(
     settings: Settings, model: str | None, files: dict[str, list[Row]]
 ) -> dict[str, Any]:
-    cascade = Cascade(settings.detector.model_copy(update={"tier3": ValidatorSettings()}))
+    salt = validator_salt(secrets.token_bytes(), "")
+    cascade = Cascade(
+        settings.detector.model_copy(update={"tier3": ValidatorSettings()}), salt=salt
+    )
     without = {name: await cascade.judge([r.text for r in rows]) for name, rows in files.items()}
     async with AsyncExitStack() as stack:
         tier3 = settings.detector.tier3
@@ -56,10 +53,10 @@ async def _measure(
         validator = cascade.validator = Validator(tier3, settings.state_dir)
         stack.push_async_callback(validator.close)
         print("Calibrating...", file=sys.stderr)
-        await validator.calibrate(secrets.token_hex(16))
+        await validator.calibrate(salt)
         record, cut_off = validator.calibration, validator.cut_off
         if record is None or not record.is_finished:
-            raise UserError("Tier 3 is turned off, or its server did not answer every question")
+            raise UserError(f"Tier 3 cannot be measured: {validator.problem or 'it is turned off'}")
         print("Asking about the doubts...", file=sys.stderr)
         with_tier3 = {
             name: [
@@ -70,6 +67,7 @@ async def _measure(
         }
     return {
         "calibrated": cut_off is not None,
+        "problem": validator.problem,
         "model_alone": {
             "questions": len(record.scores),
             "thinks": record.thinks,
