@@ -7,18 +7,18 @@ import { count, percent, plural, sum } from "./numbers.js";
 export const TIERS = { 1: "Tier 1 · rules", 2: "Tier 2 · classifier", 3: "Tier 3 · LLM" };
 const READS = {
   1: "Checks every prompt",
-  2: "Reads what is not yet shared",
+  2: "Reads unshared text",
   3: "Settles Tier 2’s doubts",
 };
 const RESULTS = {
   cleared: ["Cleared", "Found harmless, and its vote promoted some text"],
-  shared: ["Already shared", "Found harmless, and its common text was shared before"],
+  shared: ["Already shared", "Found harmless, and it opens with shared text"],
   stopped: ["Stopped", "A tier found private text in it, or in a copy of it"],
   demoted: ["Demoted", "A demotion covers it"],
   too_few_voters: ["Too few voters", "Found harmless, and its vote waits for others"],
   waiting: ["Queued", "Waits for a tier"],
   shed: ["Dropped", "Dropped from the queue, and stays private"],
-  unread: ["Not read", "A voter’s, sent while sharing was off or with nothing to share"],
+  unread: ["Not read", "A voter’s, sent in mode off or with nothing to share"],
   non_voter: ["Not a voter’s", "It may borrow, and its text never leaves the engine"],
 };
 

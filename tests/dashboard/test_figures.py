@@ -104,7 +104,8 @@ async def test_the_savings_and_their_csv_are_those_of_the_replies(board, site):
     for name, tokens in traffic.usage.items():
         cell = f"'{name}" if name == FORMULA else name
         own = [row for row in rows if cell in (row["tenant"], row["model"])]
-        assert {kind: sum(int(row[f"{kind}_tokens"]) for row in own) for kind in kinds} == tokens
+        for kind in kinds:
+            assert sum(int(row[f"{kind}_tokens"]) for row in own) == tokens[kind]
 
 
 async def test_each_figure_names_its_period(board, site):

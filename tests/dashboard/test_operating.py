@@ -134,15 +134,16 @@ async def test_a_tier_is_scaled_and_refused_rules_are_shown(board, site):
     await expect(board.locator("[data-tier='1']")).to_contain_text(f"{before:,} characters")
 
 
-async def test_a_failing_tier_3_shows_its_cause_until_it_answers_again(board, site):
-    site.llm.is_down = True
+async def test_a_failing_tier_3_shows_its_cause_until_it_answers_again(board, site, monkeypatch):
+    request = json.dumps(messages(DOUBTFUL, "a?"))
+    monkeypatch.setattr(site.llm, "is_down", True)
     for _ in range(FAILURES_TO_TRIP):
-        [prompt] = (await site.admin.post("findings", request=DOUBTFUL))["prompts"]
+        [prompt] = (await site.admin.post("findings", request=request))["prompts"]
         assert prompt["findings"][0]["reason"].startswith("doubt:")
     for place in ("#tiers", "#notices"):
         await expect(board.locator(place)).to_contain_text(re.compile("keeps failing.*503"))
     site.llm.is_down = False
-    await explain(board, DOUBTFUL)
+    await explain(board, request)
     await expect(board.locator("#findings")).to_contain_text("The tiers flag nothing")
     await expect(board.locator("body")).not_to_contain_text("keeps failing")
 

@@ -99,7 +99,7 @@ async def test_the_page_holds_twenty_rows_of_them_at_a_time(board, pages):
 
 @pytest.mark.asyncio(loop_scope="session")
 async def test_the_focus_stays_with_its_row_and_a_missed_row_names_what_it_leaves(board, rows):
-    missed = replace(rows[0], prefix="f" * 16, state="missed", leaves="<b>agent", leaves_at=1280)
+    missed = replace(rows[8], prefix="f" * 16, state="missed", leaves="<b>agent", leaves_at=1280)
     page = {"prefixes": [*rows[:5], missed], "total": 6, "states": {}, "most_lost": []}
     await board.route("**/v1/prefixes*", lambda r: r.fulfill(body=msgspec.json.encode(page)))
     await poll(board)

@@ -17,9 +17,9 @@ CARD = f"{SHOP[120:300]}. Refunds go to card 4111 1111 1111 1111. {SHOP[:200]}"
 NAMED = f"You assist Margaret Ellison, who lives at 48 Rosewood Avenue, Leeds. {SHOP[:120]}"
 DESK = (
     f"Mail 📬 desk@acme-boots.com for help. {SHOP[:120]}. Tests use card 4111 1111 1111 1111."
-    f" {SHOP[120:240]}. Ask Margaret Ellison if in doubt. {SHOP[:120]}"
+    f" {SHOP[120:240]}. The customer's name is Margaret Ellison. {SHOP[:120]}"
 )
-# A name in a language that Tier 2 was not trained on is always a doubt.
+# A name in a language that Tier 2 was not trained on is at least a doubt.
 DOUBTFUL = f"Вы пишете письма от имени Марты Ковальчик. {SHOP[:120]}"
 
 
