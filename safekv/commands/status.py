@@ -84,6 +84,7 @@ def _print_status(answer: Mapping[str, Any]) -> None:
 def _summary(status: Mapping[str, Any]) -> dict[str, object]:
     served, rules = status["served"], status["rules"]
     results = status["results"] | {"not a voter's": served["requests"] - served["voter_requests"]}
+    results["not read"] = max(0, served["voter_requests"] - sum(status["results"].values()))
     is_connected = any(engine["connected"] for engine in status["engines"])
     lines = {
         "Detector": f"{'ready' if status['ready'] else 'not ready'}, mode {status['mode']}",
