@@ -25,7 +25,7 @@ def detector(monkeypatch):
         figures = dict.fromkeys(("tokens", "engines", "pinned", "borrowers", "saved_tokens"), 1)
         rows = [{"name": n, "source": "command", "made_by": [], **figures} for n in declared]
         engines = [{"model": m, "connected": False, "declared_errors": []} for m in ("m", "n")]
-        return {"declared": rows, "engines": engines}
+        return {"declared": rows, "engines": engines, "allowed": []}
 
     monkeypatch.setenv("SAFEKV_ADMIN_TOKEN", "a token of sixteen bytes")
     with serving(admin) as url:

@@ -27,7 +27,7 @@ def declare(monkeypatch):
     def admin(path, body):
         if path == "/v1/declare":
             declared[body["name"]] = body
-        return {"declared": [], "engines": []}
+        return {"declared": [], "engines": [], "allowed": []}
 
     monkeypatch.setenv("SAFEKV_ADMIN_TOKEN", "a token of sixteen bytes")
     with serving(admin) as url:
