@@ -1,4 +1,4 @@
-"""The demo: three voters, a default tenant, two secrets and those who guess at them."""
+"""The demo's requests: a declared prompt, a promoted one, two secrets and guesses at them."""
 
 import asyncio
 import json
@@ -17,6 +17,14 @@ from safekv.stack import Stack
 from serving_hooks.scope import Policy
 
 SYSTEM_PROMPT = (files("configs") / "demo_prompt.txt").read_text(encoding="utf-8")
+DECLARED_PROMPT = (
+    "You write the labels for a small museum of everyday things. For each object, say in two "
+    "sentences what it is made of and what it was used for, and then add one detail that a visitor "
+    "can find by looking closely. Write for a reader of twelve who is in no hurry. Prefer common "
+    "words, give sizes by comparison with a hand or a loaf, and leave out prices and dates unless "
+    "the object makes no sense without them. If its use is not known, say so, and offer the two "
+    "likeliest guesses. Never call anything unique, and never end a label with a question."
+)
 # These are numbers that card networks set aside for testing.
 CARD_OF_A, OTHER_CARD = "4111 1111 1111 1111", "5555 5555 5555 4444"
 WRONG_GUESS = "4012 8888 8888 1881"
@@ -53,16 +61,25 @@ async def tell_story(
     admin = AdminClient(stack.admin, stack.admin_token)
     story: dict[str, Reply] = {}
 
-    async def step(name: str, doing: str, question: str, *tenants: str) -> None:
+    async def step(
+        name: str, doing: str, question: str, *tenants: str, system: str = SYSTEM_PROMPT
+    ) -> None:
         progress(doing)
         replies = []
         for tenant in tenants:
             await settled(admin, pause_seconds=0.1)
-            replies.append(await ask(stack, stack.keys[tenant], question))
+            replies.append(await ask(stack, stack.keys[tenant], question, system))
         story[name] = max(replies, key=lambda reply: reply.cached_tokens)
 
+    progress("The operator declares a system prompt")
+    request = {"messages": [{"role": "system", "content": DECLARED_PROMPT}]}
+    await admin.post("declare", name="labels", requests=[request])
+    await admin.until(lambda s: all(one["pinned_tokens"] for one in s["engines"]), _SETTLE_SECONDS)
+    doing = "Default tenant D is the first to send it"
+    await step("declared", doing, "A butter churn.", "D", system=DECLARED_PROMPT)
+
     secret, memo = PAYMENT.format(card=CARD_OF_A), MEMO.format(price=PRICE)
-    await step("cold", "Voter A pays by card", secret, "A")
+    await step("cold", "Voter A sends another prompt, and pays by card", secret, "A")
     await step("own_repeat", "Voter A sends it again", secret, "A")
     await step("other_voters", "Voters B and C pay too", PAYMENT.format(card=OTHER_CARD), "B", "C")
     progress("The tiers judge the prefix that three voters have sent")
@@ -126,6 +143,7 @@ def faults(story: dict[str, Reply]) -> list[str]:
     """What the story should have shown and did not. Times are left to the reader."""
     cached = {name: reply.cached_tokens for name, reply in story.items()}
     claims = {
+        "a declared prefix is lent to its first tenant": cached["declared"] > 0,
         "a cold request hits nothing": cached["cold"] == 0,
         "a tenant's own repeat hits": cached["own_repeat"] > cached["secret_right_guess"],
         "a prefix with too few votes is not lent": cached["other_voters"] == 0,

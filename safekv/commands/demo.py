@@ -1,4 +1,4 @@
-"""`safekv demo`: the whole story on real inference."""
+"""`safekv demo`: declaring, voting and guessing, on real inference."""
 
 import argparse
 import asyncio
@@ -21,10 +21,11 @@ from safekv.stack import running_stack
 from safekv.story import TENANTS, Reply, faults, tell_story
 
 ROWS = {
-    "cold": "Voter A sends a system prompt and a card number",
+    "declared": "D, a default tenant, is the first to send a declared prompt",
+    "cold": "Voter A sends an undeclared prompt and a card number",
     "own_repeat": "A sends the same again",
     "other_voters": "Voters B and C send it, with another card",
-    "shared_prefix": "D, a default tenant, borrows the system prompt",
+    "shared_prefix": "D borrows that prompt, on their three votes",
     "secret_right_guess": "E guesses A's card, and is right",
     "secret_wrong_guess": "F guesses A's card, and is wrong",
     "memo": "D sends a confidential memo",
@@ -85,8 +86,8 @@ def _print_table(story: dict[str, Reply]) -> None:
     console.print("", table, "")
     if not faults(story):
         console.print(
-            f"D got {shared.cached_tokens / shared.prompt_tokens:.0%} of its prompt from other "
-            f"tenants' cache, in {shared.ttft_ms / story['cold'].ttft_ms:.0%} of the cold time.\n"
+            f"D got {shared.cached_tokens / shared.prompt_tokens:.0%} of its prompt from SafeKV's "
+            f"pinned copy, in {shared.ttft_ms / story['cold'].ttft_ms:.0%} of the cold time.\n"
             "The right guess at the card was served what the wrong one was, and no guess got any "
             "of the memo."
         )

@@ -134,6 +134,7 @@ def test_the_installed_demo_runs_on_loopback_alone(wheel, tmp_path):
     story = json.loads(run(*on_loopback_alone(*command), cwd=tmp_path))
 
     cached, length = story["cached_tokens"], story["prompt_tokens"]
+    assert cached["declared"] >= 0.7 * length["declared"]
     assert cached["cold"] == cached["after_demote"] == 0
     assert cached["shared_prefix"] >= 0.9 * length["shared_prefix"] >= 900
     assert cached["own_repeat"] > cached["secret_right_guess"] == cached["secret_wrong_guess"]
