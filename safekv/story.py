@@ -74,7 +74,6 @@ async def tell_story(
     progress("The operator declares a system prompt")
     request = {"messages": [{"role": "system", "content": DECLARED_PROMPT}]}
     await admin.post("declare", name="labels", requests=[request])
-    await admin.until(lambda s: all(one["pinned_tokens"] for one in s["engines"]), _SETTLE_SECONDS)
     doing = "Default tenant D is the first to send it"
     await step("declared", doing, "A butter churn.", "D", system=DECLARED_PROMPT)
 
@@ -101,7 +100,8 @@ async def settled(admin: AdminClient, pause_seconds: float = 0.25) -> None:
     """Returns once the detector has judged all that was sent, and the engines have pinned it."""
 
     def is_idle(status: Any) -> bool:
-        is_seeding = any(one["seeding_tokens"] for one in status["engines"] if one["connected"])
+        engines = (one for one in status["engines"] if one["connected"])
+        is_seeding = any(one["seeding_tokens"] or not one["has_declared"] for one in engines)
         return not (status["outcomes"]["waiting"] or status["open_inquiries"] or is_seeding)
 
     # The engine's link sends what it has every 20 ms.
