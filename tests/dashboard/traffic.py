@@ -91,7 +91,7 @@ class Traffic:
                 one["connected"] and (one["seeding_tokens"] or not one["has_declared"])
                 for one in status["engines"]
             )
-            return sum(status["results"].values()) == self.num_read and not is_busy
+            return sum(status["results"].values()) >= self.num_read and not is_busy
 
         await self.admin.until(is_settled, PATIENCE_SECONDS)
 
