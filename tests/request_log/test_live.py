@@ -25,7 +25,7 @@ async def test_it_tells_what_a_tenant_would_borrow(tmp_path, monkeypatch, capsys
 
         assert "no engine is connected" in await explain()
         engine = await rig.add_engine()
-        assert "No voter has sent" in await explain()
+        assert "No voter has had" in await explain()
 
         for tenant in "abc":
             engine.serve(salt(tenant), tokens)
