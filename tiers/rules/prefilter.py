@@ -101,7 +101,7 @@ class _Group:
         self._all = [number for number, _ in patterns]
         self._always: list[int] = []
         # RE2 reports a failure as "no match". This first pattern matches all, to tell them apart.
-        self._set.Add("")
+        self._set.Add("^")
         self._numbers = [-1]
         for number, pattern in patterns:
             is_added = self._add(pattern and loosen(pattern))
