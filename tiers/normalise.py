@@ -69,8 +69,10 @@ class PlainText:
 
 def normalise(text: str) -> PlainText:
     edits: list[tuple[int, int, int, int]] = []
-    if "+" in text:
+    if "+" in text and "=" in text:
         text = _FORM_FIELD.sub(_with_spaces, text)
+    if text.isascii() and not any(map(text.__contains__, "\\%&\x1b")):
+        return PlainText(text, edits)
     growth = 0
 
     def rewrite(match: re.Match[str]) -> str:

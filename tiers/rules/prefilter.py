@@ -11,9 +11,11 @@ from typing import Any
 
 import re2
 
-_GROUP_SIZE = 16
-"""The states of an automaton multiply with its patterns. One for all would outgrow its memory."""
-_MEMORY_BYTES = 16 * 2**20
+_GAP = re.compile(r"\[\^[^\]]+\](?:[*+]|\{\d+,\})|\)\{\d\d\}")
+"""A run of almost any characters, or a group many times over. An automaton needs states for each
+mix of its patterns that can be inside one, so few such patterns may share it."""
+_PLAIN_PER_GROUP, _GAPPED_PER_GROUP = 64, 8
+_MEMORY_BYTES = 32 * 2**20
 
 _ESCAPE = r"\\[dnrt]|\\[^\w\s]"
 _TOKEN = re.compile(
@@ -82,19 +84,26 @@ class Prefilter:
     def __init__(self, patterns: Sequence[str | None]) -> None:
         """None stands for a rule that has no pattern, and always runs."""
         self._all = list(range(len(patterns)))
-        numbered = list(enumerate(patterns))
-        self._groups = [_Group(numbered[at : at + _GROUP_SIZE]) for at in self._all[::_GROUP_SIZE]]
+        plain, gapped = [], []
+        for number, pattern in enumerate(patterns):
+            loose = pattern and loosen(pattern)
+            (gapped if loose and _GAP.search(loose) else plain).append((number, loose))
+        self._groups = [
+            _Group(kind[at : at + size])
+            for kind, size in ((plain, _PLAIN_PER_GROUP), (gapped, _GAPPED_PER_GROUP))
+            for at in range(0, len(kind), size)
+        ]
 
     def candidates(self, text: str) -> list[int]:
         """The positions, in order, of the patterns that may match."""
         if not _is_read_alike(text):
             return self._all
         encoded = text.encode()
-        return [number for group in self._groups for number in group.candidates(encoded)]
+        return sorted([number for group in self._groups for number in group.candidates(encoded)])
 
 
 class _Group:
-    """Numbered patterns that share one automaton."""
+    """Numbered, loosened patterns that share one automaton."""
 
     def __init__(self, patterns: Sequence[tuple[int, str | None]]) -> None:
         self._set = re2.Set.SearchSet(_options())
@@ -103,9 +112,8 @@ class _Group:
         # RE2 reports a failure as "no match". This first pattern matches all, to tell them apart.
         self._set.Add("^")
         self._numbers = [-1]
-        for number, pattern in patterns:
-            is_added = self._add(pattern and loosen(pattern))
-            (self._numbers if is_added else self._always).append(number)
+        for number, loose in patterns:
+            (self._numbers if self._add(loose) else self._always).append(number)
         try:
             self._set.Compile()
         except re2.error:
@@ -120,4 +128,6 @@ class _Group:
     def candidates(self, text: bytes) -> list[int]:
         if self._always is self._all or 0 not in (found := self._set.Match(text) or ()):
             return self._all
-        return sorted(self._always + [self._numbers[one] for one in found if one])
+        if len(found) == 1:
+            return self._always
+        return self._always + [self._numbers[one] for one in found if one]
