@@ -5,17 +5,16 @@ syntax that the two engines might read differently is left out, and always runs.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
 import re2
 
-_GAP = re.compile(r"\[\^[^\]]+\](?:[*+]|\{\d+,\})|\)\{\d\d\}")
-"""A run of almost any characters, or a group many times over. An automaton needs states for each
-mix of its patterns that can be inside one, so few such patterns may share it."""
-_PLAIN_PER_GROUP, _GAPPED_PER_GROUP = 64, 8
-_MEMORY_BYTES = 32 * 2**20
+_COUNTED_GROUP = re.compile(r"\)\{\d\d\}")
+_GAP = re.compile(r"\[\^[^\]]+\](?:[*+]|\{\d+,\})")
+_MEMORY_BYTES = 64 * 2**20
 
 _ESCAPE = r"\\[dnrt]|\\[^\w\s]"
 _TOKEN = re.compile(
@@ -69,6 +68,12 @@ def _compiled(pattern: str) -> Any:
         return None
 
 
+def _group_size(loose: str) -> int:
+    """How many patterns like this may share an automaton. It needs a state for each mix of their
+    positions, so those that count words, or that run over almost any character, multiply it."""
+    return 4 if _COUNTED_GROUP.search(loose) else 16 if _GAP.search(loose) else 64
+
+
 def _options() -> Any:
     options = re2.Options()
     options.case_sensitive, options.log_errors, options.max_mem = False, False, _MEMORY_BYTES
@@ -84,14 +89,14 @@ class Prefilter:
     def __init__(self, patterns: Sequence[str | None]) -> None:
         """None stands for a rule that has no pattern, and always runs."""
         self._all = list(range(len(patterns)))
-        plain, gapped = [], []
+        by_size = defaultdict(list)
         for number, pattern in enumerate(patterns):
             loose = pattern and loosen(pattern)
-            (gapped if loose and _GAP.search(loose) else plain).append((number, loose))
+            by_size[_group_size(loose or "")].append((number, loose))
         self._groups = [
-            _Group(kind[at : at + size])
-            for kind, size in ((plain, _PLAIN_PER_GROUP), (gapped, _GAPPED_PER_GROUP))
-            for at in range(0, len(kind), size)
+            _Group(alike[at : at + size])
+            for size, alike in by_size.items()
+            for at in range(0, len(alike), size)
         ]
 
     def candidates(self, text: str) -> list[int]:
