@@ -8,7 +8,7 @@ A scope has one namespace for each length of loan, and a request may use one onl
 at least that long. So a copy is out of reach once its loan ends, and no list of copies is needed.
 """
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable
 from functools import lru_cache
 from itertools import count
@@ -71,13 +71,17 @@ class IsolatedCache(UnifiedRadixCache):  # type: ignore[misc]
 class SharingCache(IsolatedCache):
     running_seed: tuple[str, Seed] | None = None
     """The id of the request that computes a seed, and that seed."""
+    draft_pools: list[Any] | None = None
+    """The drafter's KV pools. No seed runs until they are known."""
 
     def attach(self, hook: Hook, secret: str, forward_stream: Any) -> None:
         super().attach(hook, secret, forward_stream)
         self.secret = secret
         self._block_size = hook.model.block_size
         self._num_weight_updates = 0
-        self._pins_by_block: Counter[int] = Counter()
+        num_slots = self.token_to_kv_pool_allocator.size + self.page_size
+        self._pins_by_slot = torch.zeros(num_slots, dtype=torch.int32, device="cpu")
+        self._num_pinned = 0
         self._prompts: WeakKeyDictionary[Any, Prompt] = WeakKeyDictionary()
         self._matches: WeakKeyDictionary[Any, Match] = WeakKeyDictionary()
         self._lengths_of: Callable[[str], deque[int]] = lru_cache(_MAX_SCOPES)(
@@ -88,9 +92,8 @@ class SharingCache(IsolatedCache):
     @property
     def load(self) -> float:
         """The share of the pool, pins aside, that running requests hold."""
-        num_pinned = len(self._pins_by_block) * self._block_size
         size: int = self.token_to_kv_pool_allocator.size
-        return int(self.protected_size() - num_pinned) / (size - num_pinned)
+        return int(self.protected_size() - self._num_pinned) / (size - self._num_pinned)
 
     # Seeds
 
@@ -105,13 +108,17 @@ class SharingCache(IsolatedCache):
         if found.device_prefix_len == seed.num_blocks * self._block_size:
             node = found.last_device_node
             pin = Pin(self.lock(node), self.path_device_indices(node))
-            self._pins_by_block.update(pin.slots[:: self._block_size].tolist())
+            self._count_pin(pin, 1)
             self.running_seed = None
             self.hook.finish_seed(seed, pin, max(0, len(pin.slots) - req.cached_tokens))
 
     def unpin(self, pin: Pin) -> None:
         self.unlock(pin.lock)
-        self._pins_by_block -= Counter(pin.slots[:: self._block_size].tolist())
+        self._count_pin(pin, -1)
+
+    def _count_pin(self, pin: Pin, change: int) -> None:
+        self._pins_by_slot[pin.slots.cpu()] += change
+        self._num_pinned = int(self._pins_by_slot.count_nonzero())
 
     def reset(self) -> None:
         # SGLang's constructor calls this too.
@@ -178,6 +185,8 @@ class SharingCache(IsolatedCache):
             super()._assign_namespace(req, key)
             prompt = Prompt(req._user_cache_salt, req.origin_input_ids, barrier=_barrier(req))
             self._prompts[req] = prompt
+        # With EAGLE a key counts pairs of tokens, as a slot's KV depends on the next token too.
+        key.maybe_to_bigram_view(self.tree_core.is_eagle)
         loan = self.hook.look_up(prompt)
         match = Match(loan, self._choose_length(prompt.salt, loan, key)) if loan else Match()
         self._matches[req] = match
@@ -202,19 +211,20 @@ class SharingCache(IsolatedCache):
         return min(loan.num_blocks, len(key) // self._block_size) * self._block_size
 
     def _key(self, req: Any, num_tokens: int) -> Any:
-        return RadixKey.from_req(req, req.origin_input_ids[:num_tokens])
+        token_ids = req.origin_input_ids[: num_tokens + self.hook.model.lookahead]
+        return RadixKey.from_req(req, token_ids, is_bigram=self.tree_core.is_eagle)
 
     def _copy(self, target: torch.Tensor, source: torch.Tensor) -> None:
         if target.device.type != "cpu":
             # With overlap scheduling a forward pass may still be writing either side.
             stream = torch.get_device_module(target.device).current_stream()
             stream.wait_stream(self._forward_stream)
-        pool = self.token_to_kv_pool_allocator.get_kvcache()
-        if isinstance(pool, MLATokenToKVPool):
-            pool.move_kv_cache(target, source)
-        else:
-            # This pool's own method works only where a drafter has set up its kernel.
-            move_kv_cache_native(pool.k_buffer, pool.v_buffer, target, source)
+        for pool in (self.token_to_kv_pool_allocator.get_kvcache(), *(self.draft_pools or ())):
+            if isinstance(pool, MLATokenToKVPool):
+                pool.move_kv_cache(target, source)
+            else:
+                # This pool's own method works only where a drafter has set up its kernel.
+                move_kv_cache_native(pool.k_buffer, pool.v_buffer, target, source)
 
 
 def _namespace(salt: str, number: int) -> str:
