@@ -60,8 +60,8 @@ def measure(arguments: argparse.Namespace) -> dict[str, Any]:
         others = make_targets(num_timed, arguments.seed + 1)
         default["on_engine"] = default_policy.probe(testbed, others, 1 if arguments.quick else 8)
         log = list(testbed.log)
-        print("Probing a wrongly promoted text", file=sys.stderr)
         if num_windows:
+            print("Probing a wrongly promoted text", file=sys.stderr)
             times["auc_by_window"] = hammering.with_and_without_safeguard(testbed, num_windows)
     pool = f"--num-gpu-blocks-override={eviction.POOL_BLOCKS + 1}"  # vLLM keeps one for itself.
     with starting_vllm(
