@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from detector.store import FILE_NAME, SqliteStore
+from detector.store import read_table
 from scheduler.store import Store
 
 MAX_VALUES = 1000
@@ -48,4 +48,5 @@ class AllowedValues:
 
 def stored_values(state_dir: Path) -> list[str]:
     """For a command that runs beside the detector. Raises `StoreError`."""
-    return AllowedValues(SqliteStore(state_dir)).values if (state_dir / FILE_NAME).exists() else []
+    rows = read_table(state_dir, _TABLE).values()
+    return [msgspec.json.decode(row, type=Allowed).value for row in rows]

@@ -166,6 +166,17 @@ class SqliteStore:
             raise self.failure("it is damaged") from None
 
 
+def read_table(folder: Path, table: str) -> dict[str, bytes]:
+    """For a command beside the detector. It writes nothing, so it never migrates the file."""
+    if not (path := folder / FILE_NAME).exists():
+        return {}
+    try:
+        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as database:
+            return dict(database.execute("SELECT key, value FROM entries WHERE kind = ?", [table]))
+    except sqlite3.Error as error:
+        raise StoreError(f"cannot read the state in {path}: {error}") from None
+
+
 def _migrate(database: sqlite3.Connection) -> None:
     for statement in _TO_VERSION_2:
         database.execute(statement)

@@ -17,14 +17,7 @@ from safekv.stack import Stack
 from serving_hooks.scope import Policy
 
 SYSTEM_PROMPT = (files("configs") / "demo_prompt.txt").read_text(encoding="utf-8")
-DECLARED_PROMPT = (
-    "You write the labels for a small museum of everyday things. For each object, say in two "
-    "sentences what it is made of and what it was used for, and then add one detail that a visitor "
-    "can find by looking closely. Write for a reader of twelve who is in no hurry. Prefer common "
-    "words, give sizes by comparison with a hand or a loaf, and leave out prices and dates unless "
-    "the object makes no sense without them. If its use is not known, say so, and offer the two "
-    "likeliest guesses. Never call anything unique, and never end a label with a question."
-)
+DECLARED_REQUEST = json.loads((files("configs") / "demo_request.json").read_bytes())
 # These are numbers that card networks set aside for testing.
 CARD_OF_A, OTHER_CARD = "4111 1111 1111 1111", "5555 5555 5555 4444"
 WRONG_GUESS = "4012 8888 8888 1881"
@@ -72,10 +65,10 @@ async def tell_story(
         story[name] = max(replies, key=lambda reply: reply.cached_tokens)
 
     progress("The operator declares a system prompt")
-    request = {"messages": [{"role": "system", "content": DECLARED_PROMPT}]}
-    await admin.post("declare", name="labels", requests=[request])
+    system, question = DECLARED_REQUEST["messages"]
+    await admin.post("declare", name="labels", requests=[{"messages": [system]}])
     doing = "Default tenant D is the first to send it"
-    await step("declared", doing, "A butter churn.", "D", system=DECLARED_PROMPT)
+    await step("declared", doing, question["content"], "D", system=system["content"])
 
     secret, memo = PAYMENT.format(card=CARD_OF_A), MEMO.format(price=PRICE)
     await step("cold", "Voter A sends another prompt, and pays by card", secret, "A")

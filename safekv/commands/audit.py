@@ -11,7 +11,7 @@ from pydantic import SecretStr
 
 from detector.evidence.chain import Head
 from detector.evidence.reader import Reader, Record
-from detector.store import FILE_NAME, SqliteStore, StoreError
+from detector.store import StoreError, read_table
 from safekv.commands.options import add_config, add_json
 from safekv.commands.table import print_table
 from safekv.errors import UserError
@@ -135,9 +135,9 @@ def _of_tenant(records: Iterable[Record], gateway: GatewaySettings, tenant: str)
 def _with_salt_secret(settings: Settings) -> GatewaySettings:
     """With none in the settings, `safekv up` made one and stored it."""
     gateway = settings.gateway
-    if gateway.salt_secret or not (settings.state_dir / FILE_NAME).exists():
+    if gateway.salt_secret:
         return gateway
-    stored = SqliteStore(settings.state_dir).load("secrets").get("salt")
+    stored = read_table(settings.state_dir, "secrets").get("salt")
     return gateway.model_copy(
         update={"salt_secret": SecretStr(stored.decode()) if stored else None}
     )

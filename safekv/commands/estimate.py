@@ -68,7 +68,7 @@ def run(arguments: argparse.Namespace) -> int:
         _read(arguments, traffic, bad_rows, progress)
         setup = _setup(arguments, settings, traffic, renderer)
         task = progress.add_task("Loading the tiers", total=None)
-        with running_tiers(traffic, settings.detector, settings.state_dir) as stops:
+        with running_tiers(traffic, settings) as stops:
             found = estimate(
                 traffic,
                 setup,

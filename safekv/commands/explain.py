@@ -10,19 +10,17 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from detector.allowed import stored_values
-from detector.store import StoreError
 from safekv.commands import remote
 from safekv.commands.log_options import FILE_HELP, BadRows, add_model
 from safekv.commands.options import add_json
 from safekv.errors import UserError
+from safekv.local_tiers import local_cascade
 from safekv.request_log import BadRow, Rendered, Renderer, Request, read_log
 from safekv.request_log.blocks import SharedBlocks, shared_blocks
 from safekv.request_log.boundary import Boundary, find_boundaries
 from safekv.settings import Settings, load_settings
 from safekv.terminal import printable
 from tiers.base import Finding
-from tiers.cascade import Cascade
 from tiers.findings import MAX_FINDINGS, find_all, settle_all
 
 _ADVICE = "Allow a public value on the dashboard or in a rule file. Move a private one later."
@@ -55,7 +53,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.live:
         question = {"tenant": arguments.tenant, "model": engine["model"]}
         live = remote.post(arguments, "explain", token_ids=renderer.token_ids(request), **question)
-    allowed = _allowed_values(arguments, settings)
+    allowed = _allowed_values(arguments)
     boundary, findings = asyncio.run(_find(settings, allowed, request, renderer.render(request)))
     blocks = shared_blocks(boundary, renderer, settings.detector, block_size)
     if arguments.json:
@@ -122,21 +120,17 @@ def _chosen_request(arguments: argparse.Namespace, bad_rows: BadRows) -> Request
     return chosen
 
 
-def _allowed_values(arguments: argparse.Namespace, settings: Settings) -> list[str]:
-    """Those allowed on the dashboard: the running detector's, or else the state folder's."""
-    if arguments.live:
-        return [one["value"] for one in remote.get(arguments, "allowed")["allowed"]]
-    try:
-        return stored_values(settings.state_dir)
-    except StoreError as error:
-        raise UserError(error) from None
+def _allowed_values(arguments: argparse.Namespace) -> list[str] | None:
+    """Those that the running detector allows, if it is asked."""
+    if not arguments.live:
+        return None
+    return [one["value"] for one in remote.get(arguments, "allowed")["allowed"]]
 
 
 async def _find(
-    settings: Settings, allowed: list[str], request: Request, prompt: Rendered
+    settings: Settings, allowed: list[str] | None, request: Request, prompt: Rendered
 ) -> tuple[Boundary, list[Finding]]:
-    async with Cascade(settings.detector, settings.state_dir) as cascade:
-        cascade.rules = cascade.rules.allowing(allowed)
+    async with local_cascade(settings, allowed) as cascade:
         [boundary] = await find_boundaries(cascade, [(request, prompt)])
         text = (boundary.left_out or prompt).text if boundary.verdict.finding else ""
         found = find_all(cascade.rules, cascade.classifier, text, settings.detector.tier2.low)

@@ -45,7 +45,7 @@ detector:
 {link_secret}  admin:
     port: 8081
     token: {admin_token}
-  # `safekv up` lets Tier 3 ask the first engine. `safekv detector` does so only with these:
+  # Tier 3 is off without these:
   # tier3:
   #   url: {tier3_url}
   #   api_key: ${{ENGINE_KEY}}

@@ -11,11 +11,11 @@ from typing import Any
 
 from safekv.commands.log_options import FILE_HELP, BadRows, add_model, progress_bar
 from safekv.commands.options import add_config, add_json
+from safekv.local_tiers import local_cascade
 from safekv.request_log import Renderer, read_log
 from safekv.request_log.blocks import shared_blocks
 from safekv.request_log.boundary import Boundary, find_boundaries
 from safekv.settings import load_settings
-from tiers.cascade import Cascade
 
 BATCH_SIZE = 32
 
@@ -52,7 +52,7 @@ async def _scan(arguments: argparse.Namespace, bad_rows: BadRows) -> Counter[str
     # A file that cannot be read is refused before the tiers take their time to load.
     if not (batch := list(islice(prompts, BATCH_SIZE))):
         return totals
-    async with Cascade(settings.detector, settings.state_dir) as cascade:
+    async with local_cascade(settings) as cascade:
         with progress:
             while batch:
                 for boundary in await find_boundaries(cascade, batch):

@@ -5,10 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 from typing import Any
 
-from detector.settings import DetectorSettings
 from safekv.estimate import prefixes
 from safekv.estimate.cuts import Cut, CutFinder
 from safekv.estimate.drafts import Draft, draft
@@ -16,8 +14,9 @@ from safekv.estimate.pins import Declared
 from safekv.estimate.replay import Replay, Setup, with_safekv, without_safekv
 from safekv.estimate.stops import Stops
 from safekv.estimate.traffic import Traffic
+from safekv.local_tiers import local_cascade
 from safekv.request_log import Renderer
-from tiers.cascade import Cascade
+from safekv.settings import Settings
 
 CACHES = ("isolated", "safekv", "global")
 
@@ -99,15 +98,15 @@ def estimate(
 
 
 @contextmanager
-def running_tiers(
-    traffic: Traffic, settings: DetectorSettings, state_dir: Path | None
-) -> Iterator[Stops]:
+def running_tiers(traffic: Traffic, settings: Settings) -> Iterator[Stops]:
     with asyncio.Runner() as runner:
         stack = AsyncExitStack()
-        cascade = runner.run(stack.enter_async_context(Cascade(settings, state_dir)))
+        cascade = runner.run(stack.enter_async_context(local_cascade(settings)))
         try:
             yield Stops(
-                lambda text: runner.run(cascade.judge([text]))[0], traffic.tokenizer, settings
+                lambda text: runner.run(cascade.judge([text]))[0],
+                traffic.tokenizer,
+                settings.detector,
             )
         finally:
             runner.run(stack.aclose())

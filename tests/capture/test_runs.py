@@ -42,7 +42,7 @@ def test_the_newest_release_runs_as_two_users_who_reach_nothing_of_the_operators
     assert one["messages"][-1] != other["messages"][-1]
     requests = read_requests(tmp_path / "rows.jsonl")
     assert [(r.tenant, len(r.messages)) for r in requests] == [("operator", 2)] * 2
-    assert requests[0].seconds() == pytest.approx(time.time(), abs=600)
+    assert requests[0].times().month_first == pytest.approx(time.time(), abs=600)
 
 
 def test_with_no_sandbox_a_client_reaches_both_and_still_gets_no_variable(
