@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from huggingface_hub import snapshot_download
 
-from safekv.evaluation.rig import MODEL
+from safekv.bench.harness.detector import MODEL
 from tiers.classifier.reader import load_classifier
 from tiers.settings import ClassifierSettings
 

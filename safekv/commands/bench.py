@@ -1,28 +1,26 @@
-"""`safekv bench`: runs one module of `safekv.evaluation`, and fails unless its gates hold."""
+"""`safekv bench`: runs one folder of `safekv.bench`, and fails unless its gates hold."""
 
 import argparse
 import importlib
 import json
-import pkgutil
 import sys
 from collections.abc import Iterator
+from importlib.resources import files
 from typing import Any
 
-from safekv import evaluation
 from safekv.commands.options import add_json
-
-_PREFIX = "bench_"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    modules = (module.name for module in pkgutil.iter_modules(evaluation.__path__))
-    names = [name.removeprefix(_PREFIX) for name in modules if name.startswith(_PREFIX)]
+    names = sorted(
+        one.name for one in files("safekv.bench").iterdir() if (one / "run.py").is_file()
+    )
     parser.add_argument("name", choices=names)
     parser.add_argument("options", nargs=argparse.REMAINDER, help="see `safekv bench NAME -h`")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    benchmark = importlib.import_module(f"{evaluation.__name__}.{_PREFIX}{arguments.name}")
+    benchmark = importlib.import_module(f"safekv.bench.{arguments.name}.run")
     parser = argparse.ArgumentParser(f"safekv bench {arguments.name}", None, benchmark.__doc__)
     add_json(parser)
     parser.add_argument("--quick", action="store_true", help="a smaller run, within five minutes")

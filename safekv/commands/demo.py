@@ -15,10 +15,10 @@ from rich.table import Table
 from detector.logs import configure_logging
 from detector.web import cancel_on_signals
 from safekv.commands.options import add_json
+from safekv.demo import TENANTS, Reply, faults, play_demo
 from safekv.gateway.settings import GatewaySettings
 from safekv.settings import Settings
 from safekv.stack import running_stack
-from safekv.story import TENANTS, Reply, faults, tell_story
 
 ROWS = {
     "declared": "D, a default tenant, is the first to send a declared prompt",
@@ -49,45 +49,47 @@ def run(arguments: argparse.Namespace) -> int:
             spinner.update("")
 
         try:
-            story = asyncio.run(_play(progress))
+            replies = asyncio.run(_play(progress))
         except asyncio.CancelledError:
             return 130
 
     if arguments.json:
         columns = ("prompt_tokens", "cached_tokens", "ttft_ms")
-        result = {key: {name: getattr(story[name], key) for name in _JSON_ROWS} for key in columns}
+        result = {
+            key: {name: getattr(replies[name], key) for name in _JSON_ROWS} for key in columns
+        }
         print(json.dumps(result, indent=2))
     else:
-        _print_table(story)
-    for claim in (failed := faults(story)):
+        _print_table(replies)
+    for claim in (failed := faults(replies)):
         errors.print(f"[red]This should hold, and did not: {claim}")
     return 1 if failed else 0
 
 
 async def _play(progress: Callable[[str], None]) -> dict[str, Reply]:
     cancel_on_signals()
-    # The story ends in a demotion, which must not outlast it.
+    # The demo ends in a demotion, which must not outlast it.
     with tempfile.TemporaryDirectory() as state_dir:
         gateway = GatewaySettings(port=0, tenants=TENANTS)
         settings = Settings(state_dir=Path(state_dir), gateway=gateway)
         async with running_stack(settings, progress) as stack:
-            return await tell_story(stack, progress)
+            return await play_demo(stack, progress)
 
 
-def _print_table(story: dict[str, Reply]) -> None:
+def _print_table(replies: dict[str, Reply]) -> None:
     table = Table("Tenant and request", box=None, pad_edge=False)
     for heading in ("Tokens", "Cached", "First token"):
         table.add_column(heading, justify="right")
     for name, words in ROWS.items():
-        reply = story[name]
+        reply = replies[name]
         cells = (f"{reply.prompt_tokens:,}", f"{reply.cached_tokens:,}", f"{reply.ttft_ms:,.0f} ms")
         table.add_row(words, *cells, style="green" if name == "shared_prefix" else None)
-    console, shared = Console(highlight=False), story["shared_prefix"]
+    console, shared = Console(highlight=False), replies["shared_prefix"]
     console.print("", table, "")
-    if not faults(story):
+    if not faults(replies):
         console.print(
             f"D got {shared.cached_tokens / shared.prompt_tokens:.0%} of its prompt from SafeKV's "
-            f"pinned copy, in {shared.ttft_ms / story['cold'].ttft_ms:.0%} of the cold time.\n"
+            f"pinned copy, in {shared.ttft_ms / replies['cold'].ttft_ms:.0%} of the cold time.\n"
             "The right guess at the card was served what the wrong one was, and no guess got any "
             "of the memo."
         )

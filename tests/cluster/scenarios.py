@@ -15,9 +15,9 @@ from aiohttp import web
 
 from detector.cluster import private_environment
 from detector.web import listen, serving
+from safekv.bench.harness.detector import chat, running_rig, salt
+from safekv.bench.texts.prose import clean_text
 from safekv.errors import UserError
-from safekv.evaluation.prose import clean_text
-from safekv.evaluation.rig import chat, running_rig, salt
 from tests.cluster.traffic import CARD, PASSWORD, PATIENCE_SECONDS, Traffic, eventually
 
 LEASE_SECONDS = 4

@@ -11,9 +11,9 @@ import pytest_asyncio
 import zmq
 import zmq.asyncio
 
+from safekv.bench.harness.detector import BLOCK_SIZE, chat, running_rig, salt, tokenizer
+from safekv.demo import settled
 from safekv.errors import UserError
-from safekv.evaluation.rig import BLOCK_SIZE, chat, running_rig, salt, tokenizer
-from safekv.story import settled
 from serving_hooks import wire
 from serving_hooks.link_security import EngineKey
 from tests.cluster.traffic import PATIENCE_SECONDS, Traffic, eventually

@@ -4,8 +4,8 @@ import asyncio
 import random
 from itertools import count, product
 
-from safekv.evaluation.prose import clean_text
-from safekv.evaluation.rig import BLOCK_SIZE, chat, salt
+from safekv.bench.harness.detector import BLOCK_SIZE, chat, salt
+from safekv.bench.texts.prose import clean_text
 from serving_hooks.scope import Policy
 
 CARD = "4111 1111 1111 1111"

@@ -22,10 +22,10 @@ from aiohttp.test_utils import TestServer as Server
 from playwright.async_api import async_playwright, expect
 from transformers import LlamaConfig, LlamaForCausalLM
 
+from safekv.bench.harness.detector import tokenizer
 from safekv.cli import main
 from safekv.embedded.server import create_app
 from safekv.embedded.settings import EmbeddedSettings
-from safekv.evaluation.rig import tokenizer
 from safekv.settings import load_settings
 from safekv.stack import running_stack
 from serving_hooks.settings import HookSettings

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from playwright.async_api import expect
 
-from safekv.evaluation.rig import chat
+from safekv.bench.harness.detector import chat
 from tests.dashboard.steps import agree, explain, poll
 from tests.dashboard.traffic import DESK, FORMULA, SHOP, chat_tokens, id_of, messages, row_of
 

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 from playwright.async_api import expect
 
-from safekv.evaluation.rig import BLOCK_SIZE, MODEL, tokenizer
+from safekv.bench.harness.detector import BLOCK_SIZE, MODEL, tokenizer
 from serving_hooks.hook import Hook, Reserve
 from serving_hooks.settings import HookSettings
 from tests.dashboard.steps import poll

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from safekv.evaluation.rig import MODEL, chat
+from safekv.bench.harness.detector import MODEL, chat
 from safekv.request_tokens import tokenize
 from tests.dashboard.traffic import messages
 

@@ -6,7 +6,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from safekv.admin_client import AdminClient
-from safekv.evaluation.rig import BLOCK_SIZE, chat, tokenizer
+from safekv.bench.harness.detector import BLOCK_SIZE, chat, tokenizer
 
 PATIENCE_SECONDS = 120
 FORMULA = "=Größe"

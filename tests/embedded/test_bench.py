@@ -2,9 +2,9 @@ import json
 
 import pytest
 
+from safekv.bench.cache import replay as cache_replay
+from safekv.bench.cache.replay import POLICIES, Row, read_trace, replay
 from safekv.errors import UserError
-from safekv.evaluation import cache_replay
-from safekv.evaluation.cache_replay import POLICIES, Row, read_trace, replay
 
 
 def test_the_baselines_differ_in_what_they_leave_of_a_branch(monkeypatch):

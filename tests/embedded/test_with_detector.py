@@ -5,9 +5,9 @@ import time
 import pytest
 
 from detector.settings import DetectorSettings
+from safekv.bench.harness.simulation import Simulation
 from safekv.embedded.sharing import SharedCache
 from safekv.embedded.stores import BlockStore
-from safekv.evaluation.simulation import Simulation
 from serving_hooks.scope import Policy, derive_salt
 from serving_hooks.wire import Mode
 

@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
+from safekv.bench.harness.detector import salt
+from safekv.bench.harness.modelless_engine import ModellessEngine
 from safekv.cli import main
-from safekv.evaluation.modelless_engine import ModellessEngine
-from safekv.evaluation.rig import salt
 from serving_hooks.blocks import Model
 from serving_hooks.hook import Hook
 from serving_hooks.scope import Policy

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from safekv.evaluation.modelless_engine import ModellessEngine
-from safekv.evaluation.rig import salt
+from safekv.bench.harness.detector import salt
+from safekv.bench.harness.modelless_engine import ModellessEngine
 from serving_hooks import pins
 from serving_hooks.blocks import Model, pack_tokens, unpack_tokens
 from serving_hooks.hook import Hook, Prompt, Reserve

@@ -11,9 +11,9 @@ import zmq
 from configs.state import default_state_dir
 from detector.state_lock import Holder
 from detector.store import SqliteStore
+from safekv.bench.harness.detector import BLOCK_SIZE, MODEL, salt, tokenizer
+from safekv.bench.harness.modelless_engine import ModellessEngine
 from safekv.cli import main
-from safekv.evaluation.modelless_engine import ModellessEngine
-from safekv.evaluation.rig import BLOCK_SIZE, MODEL, salt, tokenizer
 from scheduler.switches import Switches
 from serving_hooks import wire
 from serving_hooks.blocks import pack_tokens

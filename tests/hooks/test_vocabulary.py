@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer, models, normalizers
 from transformers import PreTrainedTokenizerFast
 
-from safekv.evaluation.rig import tokenizer
+from safekv.bench.harness.detector import tokenizer
 from serving_hooks.vocabulary import UnknownTokenizerError, Vocabulary
 
 texts = st.text(st.sampled_from("ab 1\né€漢字🙂👩‍👧"), max_size=40)

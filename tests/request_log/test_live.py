@@ -3,8 +3,8 @@
 import asyncio
 import json
 
+from safekv.bench.harness.detector import chat, running_rig, salt
 from safekv.cli import main
-from safekv.evaluation.rig import chat, running_rig, salt
 from serving_hooks.scope import Policy
 from tests.request_log.samples import CARD, write
 

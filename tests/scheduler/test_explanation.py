@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from safekv.evaluation.rig import salt
+from safekv.bench.harness.detector import salt
 from scheduler.views.explanation import explain
 from scheduler.views.pins import why_not_lending
 from serving_hooks.blocks import pack_tokens

@@ -11,8 +11,8 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from safekv.evaluation.modelless_engine import ModellessEngine
-from safekv.evaluation.rig import salt
+from safekv.bench.harness.detector import salt
+from safekv.bench.harness.modelless_engine import ModellessEngine
 from scheduler.store import MemoryStore
 from scheduler.tree import ids_along
 from serving_hooks import wire

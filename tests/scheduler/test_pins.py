@@ -2,7 +2,7 @@
 
 import pytest
 
-from safekv.evaluation.modelless_engine import ModellessEngine
+from safekv.bench.harness.modelless_engine import ModellessEngine
 from scheduler.declarations import rank_names
 from scheduler.views.pins import pin_totals
 from serving_hooks.pins import RETIRED_SECONDS

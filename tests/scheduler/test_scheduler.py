@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from safekv.evaluation.rig import salt
+from safekv.bench.harness.detector import salt
 from serving_hooks import wire
 from serving_hooks.scope import Policy
 from serving_hooks.wire import Mode

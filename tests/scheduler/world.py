@@ -8,8 +8,8 @@ Tier 3 upholds a doubt if an `h` comes anywhere before it.
 import re
 
 from detector.settings import DetectorSettings
-from safekv.evaluation.rig import salt
-from safekv.evaluation.simulation import Simulation
+from safekv.bench.harness.detector import salt
+from safekv.bench.harness.simulation import Simulation
 from scheduler.demotions import Target
 from serving_hooks.blocks import pack_tokens
 from serving_hooks.declared import Declarations

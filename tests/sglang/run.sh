@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 #   run.sh cache    churn on SGLang's cache classes
-#   run.sh server   the demo's story, `safekv verify`, two ranks and kinds of model, on whole servers
+#   run.sh server   the demo, `safekv verify`, two ranks and kinds of model, on whole servers
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 tests/sglang/make_venv.sh "${1:-}"

@@ -13,10 +13,10 @@ from functools import partial
 import httpx
 import pytest
 
-from safekv import story
+from safekv import demo
 from safekv.admin_client import AdminClient
+from safekv.bench.harness.modelless_engine import ModellessEngine
 from safekv.detector_process import DetectorProcess
-from safekv.evaluation.modelless_engine import ModellessEngine
 from safekv.settings import Settings
 from serving_hooks.hook import Hook
 from serving_hooks.scope import Policy, derive_salt
@@ -76,8 +76,8 @@ async def test_two_ranks_lend_alike(detector, sglang):
     addresses = await detector.ready()
     admin = AdminClient(addresses.admin, addresses.admin_token)
     numbers, dice = itertools.count(), random.Random(0)
-    head = sglang.tokenizer.encode(story.SYSTEM_PROMPT)
-    prompt = head + sglang.tokenizer.encode(story.QUESTION)
+    head = sglang.tokenizer.encode(demo.SYSTEM_PROMPT)
+    prompt = head + sglang.tokenizer.encode(demo.QUESTION)
 
     async def ask(tenant=None, token_ids=prompt, policy=Policy.BORROWS):
         """By default a new tenant. Returns its cached tokens, and its reply's log-probabilities."""

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from safekv import story
+from safekv import demo
 from safekv.settings import Settings
 from safekv.stack import running_stack
 from tests.sglang.server import MODEL, running_sglang
@@ -23,19 +23,19 @@ def sglang(tmp_path):
 
 
 async def test_the_story_and_verify(sglang):
-    gateway = {"port": 0, "upstream": sglang.url, "tenants": story.TENANTS, "check_upstream": False}
+    gateway = {"port": 0, "upstream": sglang.url, "tenants": demo.TENANTS, "check_upstream": False}
     sections = {
         "gateway": gateway,
         "detector": {"listen": sglang.link, "tier3": {"enabled": False}},
     }
     async with running_stack(Settings.model_validate(sections)) as stack:
-        told = await story.tell_story(stack)
+        told = await demo.play_demo(stack)
         print(*(f"{name}: {reply}" for name, reply in told.items()), sep="\n")
-        assert not story.faults(told)
+        assert not demo.faults(told)
         assert told["shared_prefix"].cached_tokens >= 0.9 * told["shared_prefix"].prompt_tokens
 
         # D's namespace holds the copy that it made before the demotion.
-        after, again = [await story.ask(stack, stack.keys["D"], story.QUESTION) for _ in range(2)]
+        after, again = [await demo.ask(stack, stack.keys["D"], demo.QUESTION) for _ in range(2)]
         assert after.cached_tokens == 0
         assert again.cached_tokens == again.prompt_tokens - 1
         assert after.text == again.text == told["shared_prefix"].text

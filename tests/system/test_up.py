@@ -15,8 +15,8 @@ import pytest
 
 from detector.store import SqliteStore
 from safekv.admin_client import AdminClient
+from safekv.demo import SYSTEM_PROMPT, settled
 from safekv.errors import UserError
-from safekv.story import SYSTEM_PROMPT, settled
 
 RULES = SYSTEM_PROMPT.split("\n\n")
 LEASE_SECONDS, PATIENCE_SECONDS = 5, 300

@@ -1,6 +1,6 @@
 import pytest
 
-from safekv.evaluation.leak_and_kept import after_guard, leak_and_kept
+from safekv.bench.detector.leak_and_kept import after_guard, leak_and_kept
 from safekv.training.rows import Row
 
 

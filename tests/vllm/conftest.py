@@ -10,7 +10,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from safekv.evaluation.vllm_server import VllmServer, launch
+from safekv.bench.vllm.server import VllmServer, launch
 from safekv.settings import Settings
 from safekv.stack import running_stack
 from tests.vllm.tenants import ADAPTERS, SALT_SECRET, TENANTS

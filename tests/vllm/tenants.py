@@ -1,7 +1,7 @@
-from safekv import story
+from safekv import demo
 from serving_hooks.scope import Policy, derive_salt
 
-TENANTS = story.TENANTS
+TENANTS = demo.TENANTS
 """A, B, C, E and F vote. D, G and the guessers have the default policy."""
 SALT_SECRET = "a secret for the end-to-end tests"
 SALT_OF_A = derive_salt(SALT_SECRET.encode(), "tenant:A", policy=Policy.DETECTED)

@@ -8,14 +8,14 @@ import aiohttp
 import httpx
 import pytest
 
-from safekv import story
+from safekv import demo
 from safekv.admin_client import AdminClient
+from safekv.bench.vllm.server import launch
 from safekv.errors import UserError
-from safekv.evaluation.vllm_server import launch
 from serving_hooks.scope import Policy, derive_salt
 from tests.vllm.tenants import SALT_OF_A, SALT_SECRET, is_seeded
 
-_PARAGRAPHS = story.SYSTEM_PROMPT.split("\n\n")[2:]
+_PARAGRAPHS = demo.SYSTEM_PROMPT.split("\n\n")[2:]
 _unused = count()
 
 
@@ -33,7 +33,7 @@ class Caller:
 
     async def ask(self, tenant, route="completions", **body):
         """Through the gateway, or with no tenant straight at the engine. Keeps the `reply`."""
-        await story.settled(self.admin)
+        await demo.settled(self.admin)
         url = self.stack.gateway if tenant else self.server.url
         key = self.stack.keys[tenant] if tenant else "none"
         body = {"model": self.server.model, "max_tokens": 1, "temperature": 0} | body
@@ -62,8 +62,8 @@ def caller(vllm_server, stack):
     return Caller(vllm_server, stack)
 
 
-async def test_the_demos_story(vllm_server, stack, monkeypatch):
-    ask = story.ask
+async def test_the_demo(vllm_server, stack, monkeypatch):
+    ask = demo.ask
 
     async def ask_and_count(*arguments):
         before = vllm_server.counters()
@@ -71,13 +71,13 @@ async def test_the_demos_story(vllm_server, stack, monkeypatch):
         assert (await counted_since(vllm_server, before)).cached_tokens == reply.cached_tokens
         return reply
 
-    monkeypatch.setattr(story, "ask", ask_and_count)
-    told = await story.tell_story(stack)
+    monkeypatch.setattr(demo, "ask", ask_and_count)
+    told = await demo.play_demo(stack)
     admin = AdminClient(stack.admin, stack.admin_token)
     for demotion in (await admin.get("demotions"))["demotions"]:
         await admin.post("lift", id=demotion["id"])
 
-    assert story.faults(told) == []
+    assert demo.faults(told) == []
     cached = {name: reply.cached_tokens for name, reply in told.items()}
     size = vllm_server.block_size
     assert cached["own_repeat"] == (told["cold"].prompt_tokens - 1) // size * size
@@ -88,14 +88,14 @@ async def test_the_demos_story(vllm_server, stack, monkeypatch):
 
 async def test_no_number_of_accounts_finds_a_default_tenants_memo(caller, text):
     def memo(price):
-        return f"{text}\n{story.MEMO.format(price=price)} {'That is all. ' * 12}"
+        return f"{text}\n{demo.MEMO.format(price=price)} {'That is all. ' * 12}"
 
     await caller.promote(prompt=f"{text}\n")
     borrowed = await caller.ask("D", prompt=memo(47))
     assert 0 < borrowed < await caller.ask("D", prompt=memo(47))
     assert await caller.ask("G", prompt=memo(48)) == borrowed
     # If the victim's copy were a vote, those of E and F would complete a quorum.
-    for guesser in ("E", "F", *story.GUESSERS, "A"):
+    for guesser in ("E", "F", *demo.GUESSERS, "A"):
         assert await caller.ask(guesser, prompt=memo(47)) == borrowed
 
 
@@ -126,7 +126,7 @@ async def test_parallel_samples_and_beams_borrow(caller, text):
     offered = (await caller.admin.get("status"))["outcomes"]
     assert await caller.ask("E", **beams) == 5 * borrowed
     assert caller.reply["choices"] == computed
-    await story.settled(caller.admin)
+    await demo.settled(caller.admin)
     assert (await caller.admin.get("status"))["outcomes"] == offered
 
 
@@ -210,7 +210,7 @@ def test_the_log_says_what_the_hook_does_and_holds_no_prompt(vllm_server, stack)
     assert "SafeKV shares what the detector at" in log
     assert "SafeKV is linked to the detector" in log
     assert "SafeKV fault" not in log
-    assert story.CARD_OF_A not in log
+    assert demo.CARD_OF_A not in log
 
 
 def test_a_connector_that_ignores_the_salt_stops_the_start(link, tmp_path):

@@ -15,7 +15,7 @@ from pathlib import Path
 import httpx
 import openai
 
-from safekv.evaluation.vllm_server import BLOCK_SIZE, MODEL, launch
+from safekv.bench.vllm.server import BLOCK_SIZE, MODEL, launch
 from safekv.settings import load_settings
 from tests.gateway.peers.manual import CHECKOUT, code_blocks
 

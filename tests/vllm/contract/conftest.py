@@ -6,7 +6,7 @@ os.environ |= {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1"}
 
 import pytest
 
-from safekv.evaluation.vllm_rig import describe_model
+from safekv.bench.vllm.stepped import describe_model
 from tests.vllm.contract.engine import Engine
 
 

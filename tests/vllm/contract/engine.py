@@ -6,7 +6,7 @@ from vllm.config import KVTransferConfig, VllmConfig
 from vllm.distributed.kv_transfer.kv_connector.v1.offloading.common import OffloadingWorkerMetadata
 from vllm.v1.outputs import KVConnectorOutput
 
-from safekv.evaluation.vllm_rig import BLOCK_SIZE, Rig
+from safekv.bench.vllm.stepped import BLOCK_SIZE, Rig
 from serving_hooks.scope import Policy, derive_salt
 from serving_hooks.scripted import ScriptedDetector
 

@@ -10,7 +10,7 @@ from vllm.multimodal.inputs import MultiModalFeatureSpec, PlaceholderRange
 from vllm.v1.core.kv_cache_utils import maybe_convert_block_hash
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 
-from safekv.evaluation.vllm_rig import BLOCK_SIZE
+from safekv.bench.vllm.stepped import BLOCK_SIZE
 from serving_hooks.scope import SEED_SALT, Policy, Scope
 from tests.vllm.contract.engine import HEAD, PROMPT, salt
 

@@ -3,8 +3,8 @@
 import pytest
 
 from detector.settings import DetectorSettings
-from safekv.evaluation.simulation import Simulation
-from safekv.evaluation.vllm_rig import BLOCK_SIZE
+from safekv.bench.harness.simulation import Simulation
+from safekv.bench.vllm.stepped import BLOCK_SIZE
 from serving_hooks.hook import Hook
 from tests.vllm.contract.engine import LAYOUTS
 

@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from safekv.evaluation.vllm_rig import BLOCK_SIZE
+from safekv.bench.vllm.stepped import BLOCK_SIZE
 from serving_hooks.hook import Update
 from tests.vllm.contract.engine import HEAD, PROMPT, salt
 

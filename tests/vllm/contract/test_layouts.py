@@ -3,7 +3,7 @@
 import pytest
 from vllm.v1.outputs import KVConnectorOutput
 
-from safekv.evaluation.vllm_rig import BLOCK_SIZE
+from safekv.bench.vllm.stepped import BLOCK_SIZE
 from tests.vllm.contract.engine import HEAD, LAYOUTS, PROMPT, connector, offloading, salt, transfer
 
 MAMBA = {"layers": ["full", "mamba"]}

@@ -9,7 +9,7 @@ from vllm import SamplingParams
 from vllm.lora.request import LoRARequest
 from vllm.v1.request import RequestStatus
 
-from safekv.evaluation.vllm_rig import BLOCK_SIZE
+from safekv.bench.vllm.stepped import BLOCK_SIZE
 from serving_hooks.scope import SEED_SALT, Policy
 from serving_hooks.wire import Mode
 from tests.vllm.contract.engine import LAYOUTS, salt

@@ -10,7 +10,7 @@ from vllm.v1.core.sched.interface import PauseState
 from vllm.v1.engine.core import DPEngineCoreProc
 from vllm.v1.request import RequestStatus
 
-from safekv.evaluation.vllm_rig import BLOCK_SIZE
+from safekv.bench.vllm.stepped import BLOCK_SIZE
 from serving_hooks import wire
 from serving_hooks.scope import SEED_SALT
 from tests.vllm.contract.engine import HEAD, LAYOUTS, PROMPT, salt, setting

@@ -14,11 +14,11 @@ import httpx
 import pytest
 from aiohttp import web
 
+from safekv.bench.vllm.models import save_model
+from safekv.bench.vllm.server import BLOCK_SIZE, MODEL, launch
 from safekv.capture import registries
 from safekv.capture.client import SHIPPED, read_client
 from safekv.capture.sandbox import Installed, User, started
-from safekv.evaluation.vllm_models import save_model
-from safekv.evaluation.vllm_server import BLOCK_SIZE, MODEL, launch
 from tests.system.conftest import service  # noqa: F401
 
 CLIENTS = os.environ.get("SAFEKV_TEST_CLIENTS", "").split()

@@ -6,11 +6,11 @@ from contextlib import ExitStack, contextmanager
 
 import httpx
 
-from safekv import story
+from safekv import demo
 from safekv.admin_client import AdminClient
-from safekv.evaluation import vllm_environment
-from safekv.evaluation.vllm_models import save_model
-from safekv.evaluation.vllm_server import VllmServer, free_port, launch
+from safekv.bench.vllm import environment as vllm_environment
+from safekv.bench.vllm.models import save_model
+from safekv.bench.vllm.server import VllmServer, free_port, launch
 from safekv.settings import Settings
 from safekv.stack import running_stack
 from tests.vllm.tenants import is_seeded
@@ -57,7 +57,7 @@ class Caller:
 
 async def test_with_voters_on_one_replica_a_default_tenant_borrows_on_the_other(link, tmp_path):
     save_model(tmp_path, "sliding")
-    system = ("system", story.SYSTEM_PROMPT)
+    system = ("system", demo.SYSTEM_PROMPT)
     with ExitStack() as running:
         replicas = [running.enter_context(launch(detector=link, weights=tmp_path)) for _ in "ab"]
         for replica in replicas:
@@ -66,7 +66,7 @@ async def test_with_voters_on_one_replica_a_default_tenant_borrows_on_the_other(
         await asyncio.to_thread(router.wait_until_ready)
         gateway = {"port": 0, "upstream": router.url, "check_upstream": False}
         settings = {
-            "gateway": gateway | {"tenants": story.TENANTS},
+            "gateway": gateway | {"tenants": demo.TENANTS},
             "detector": {"listen": link, "tier3": {"enabled": False}},
         }
         async with running_stack(Settings.model_validate(settings)) as stack:
@@ -78,17 +78,17 @@ async def test_with_voters_on_one_replica_a_default_tenant_borrows_on_the_other(
             assert await caller.ask("G", early, system, ("user", "Hello")) == (1, 0)
             for voter in "ABC":
                 session = await caller.session_on(0, voter)
-                question = ("user", f"{voter} asks: {story.QUESTION * 4}")
+                question = ("user", f"{voter} asks: {demo.QUESTION * 4}")
                 assert await caller.ask(voter, session, system, question) == (0, 0)
-            await story.settled(admin)
+            await demo.settled(admin)
             await admin.until(is_seeded, 60)
 
             session, turns = await caller.session_on(1, "D"), [system]
             served = []
             for _ in range(4):
-                turns += [("user", story.QUESTION * 4), ("assistant", "Thirty days.")]
+                turns += [("user", demo.QUESTION * 4), ("assistant", "Thirty days.")]
                 served.append(await caller.ask("D", session, *turns[:-1]))
 
     where, cached = zip(*served, strict=True)
     assert where == (1, 1, 1, 1)
-    assert 0.9 * len(story.SYSTEM_PROMPT.split()) < cached[0] < cached[1] < cached[2] < cached[3]
+    assert 0.9 * len(demo.SYSTEM_PROMPT.split()) < cached[0] < cached[1] < cached[2] < cached[3]

@@ -5,10 +5,10 @@ import asyncio
 import httpx
 import pytest
 
-from safekv.evaluation.rig import running_rig, salt, tokenizer
-from safekv.evaluation.vllm_models import LAYOUTS, save_model
-from safekv.evaluation.vllm_server import launch
-from safekv.story import SYSTEM_PROMPT, settled
+from safekv.bench.harness.detector import running_rig, salt, tokenizer
+from safekv.bench.vllm.models import LAYOUTS, save_model
+from safekv.bench.vllm.server import launch
+from safekv.demo import SYSTEM_PROMPT, settled
 from serving_hooks.scope import Policy
 from tests.vllm.tenants import is_seeded
 

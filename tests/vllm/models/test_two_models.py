@@ -11,8 +11,8 @@ import openai
 import pytest
 import yaml
 
-from safekv.evaluation.vllm_models import save_model
-from safekv.evaluation.vllm_server import BLOCK_SIZE, launch
+from safekv.bench.vllm.models import save_model
+from safekv.bench.vllm.server import BLOCK_SIZE, launch
 
 SAFEKV = [sys.executable, "-m", "safekv"]
 SYSTEM_PROMPTS = {

@@ -1,0 +1,1 @@
+"""`safekv bench agents`. It starts in `run.py`."""

@@ -1,0 +1,1 @@
+"""`safekv bench cache`. It starts in `run.py`."""

@@ -1,0 +1,1 @@
+"""`safekv bench cluster`. It starts in `run.py`."""

@@ -1,0 +1,1 @@
+"""`safekv bench detector`. It starts in `run.py`."""

@@ -1,0 +1,1 @@
+"""`safekv bench estimate`. It starts in `run.py`."""

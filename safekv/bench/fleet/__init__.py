@@ -1,0 +1,1 @@
+"""`safekv bench fleet`. It starts in `run.py`."""

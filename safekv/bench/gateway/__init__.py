@@ -1,0 +1,1 @@
+"""`safekv bench gateway`. It starts in `run.py`."""

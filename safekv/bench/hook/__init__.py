@@ -1,0 +1,1 @@
+"""`safekv bench hook`. It starts in `run.py`."""

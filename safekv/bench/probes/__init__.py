@@ -1,0 +1,1 @@
+"""`safekv bench probes`. It starts in `run.py`."""

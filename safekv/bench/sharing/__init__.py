@@ -1,0 +1,1 @@
+"""`safekv bench sharing`. It starts in `run.py`."""

@@ -1,0 +1,1 @@
+"""Public texts and invented secrets to send."""

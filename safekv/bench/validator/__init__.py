@@ -1,0 +1,1 @@
+"""`safekv bench validator`. It starts in `run.py`."""

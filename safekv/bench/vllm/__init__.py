@@ -1,0 +1,1 @@
+"""Real vLLM servers and stepped schedulers, for benchmarks and tests."""

@@ -1,0 +1,1 @@
+"""`safekv bench workloads`. It starts in `run.py`."""
