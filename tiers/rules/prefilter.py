@@ -5,15 +5,16 @@ syntax that the two engines might read differently is left out, and always runs.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
 import re2
 
-_GROUP_SIZE = 16
-"""The states of an automaton multiply with its patterns. One for all would outgrow its memory."""
-_MEMORY_BYTES = 16 * 2**20
+_COUNTED_GROUP = re.compile(r"\)\{\d\d\}")
+_GAP = re.compile(r"\[\^[^\]]+\](?:[*+]|\{\d+,\})")
+_MEMORY_BYTES = 64 * 2**20
 
 _ESCAPE = r"\\[dnrt]|\\[^\w\s]"
 _TOKEN = re.compile(
@@ -67,6 +68,12 @@ def _compiled(pattern: str) -> Any:
         return None
 
 
+def _group_size(loose: str) -> int:
+    """How many patterns like this may share an automaton. It needs a state for each mix of their
+    positions, so those that count words, or that run over almost any character, multiply it."""
+    return 4 if _COUNTED_GROUP.search(loose) else 16 if _GAP.search(loose) else 64
+
+
 def _options() -> Any:
     options = re2.Options()
     options.case_sensitive, options.log_errors, options.max_mem = False, False, _MEMORY_BYTES
@@ -82,30 +89,36 @@ class Prefilter:
     def __init__(self, patterns: Sequence[str | None]) -> None:
         """None stands for a rule that has no pattern, and always runs."""
         self._all = list(range(len(patterns)))
-        numbered = list(enumerate(patterns))
-        self._groups = [_Group(numbered[at : at + _GROUP_SIZE]) for at in self._all[::_GROUP_SIZE]]
+        by_size = defaultdict(list)
+        for number, pattern in enumerate(patterns):
+            loose = pattern and loosen(pattern)
+            by_size[_group_size(loose or "")].append((number, loose))
+        self._groups = [
+            _Group(alike[at : at + size])
+            for size, alike in by_size.items()
+            for at in range(0, len(alike), size)
+        ]
 
     def candidates(self, text: str) -> list[int]:
         """The positions, in order, of the patterns that may match."""
         if not _is_read_alike(text):
             return self._all
         encoded = text.encode()
-        return [number for group in self._groups for number in group.candidates(encoded)]
+        return sorted([number for group in self._groups for number in group.candidates(encoded)])
 
 
 class _Group:
-    """Numbered patterns that share one automaton."""
+    """Numbered, loosened patterns that share one automaton."""
 
     def __init__(self, patterns: Sequence[tuple[int, str | None]]) -> None:
         self._set = re2.Set.SearchSet(_options())
         self._all = [number for number, _ in patterns]
         self._always: list[int] = []
         # RE2 reports a failure as "no match". This first pattern matches all, to tell them apart.
-        self._set.Add("")
+        self._set.Add("^")
         self._numbers = [-1]
-        for number, pattern in patterns:
-            is_added = self._add(pattern and loosen(pattern))
-            (self._numbers if is_added else self._always).append(number)
+        for number, loose in patterns:
+            (self._numbers if self._add(loose) else self._always).append(number)
         try:
             self._set.Compile()
         except re2.error:
@@ -120,4 +133,6 @@ class _Group:
     def candidates(self, text: bytes) -> list[int]:
         if self._always is self._all or 0 not in (found := self._set.Match(text) or ()):
             return self._all
-        return sorted(self._always + [self._numbers[one] for one in found if one])
+        if len(found) == 1:
+            return self._always
+        return self._always + [self._numbers[one] for one in found if one]
