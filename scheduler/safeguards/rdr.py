@@ -37,6 +37,8 @@ class _Hits:
     """The loans of one prefix in one window."""
 
     by_account: Counter[str] = field(default_factory=Counter)
+    strangers: set[str] = field(default_factory=set)
+    """The accounts that had no vote for it when they first asked."""
     bare: Counter[tuple[str, bytes]] = field(default_factory=Counter)
     """By account and last tokens: the prompts that had no block of their own after it."""
 
@@ -46,8 +48,8 @@ class Rdr:
         self._core = core
         self._settings = core.settings.safeguard
         self._opened_at = core.clock()
-        self._num_lent: dict[Request, int] = {}
-        """For each new prompt that is still with the tiers, where its loan ended."""
+        self._loans: dict[Request, tuple[int, int]] = {}
+        """For each prompt that is with the tiers: where its loan, and its account's votes, end."""
         self._hits: defaultdict[_Prefix, _Hits] = defaultdict(_Hits)
         self._misses: set[tuple[str, int]] = set()
         """An account, and the length in blocks of a prompt that it did not borrow whole."""
@@ -66,10 +68,13 @@ class Rdr:
 
     def note(self, event: Event) -> None:
         if isinstance(event, Arrived) and self._settings.enabled and not event.publish.age:
-            self._num_lent[event.request] = event.publish.num_lent_blocks
-        elif isinstance(event, Finished) and event.request in self._num_lent:
             request = event.request
-            self._count(request, min(self._num_lent.pop(request), request.num_cleared))
+            path = self._core.tree.match(request.model, request.ids)
+            num_voted = max((stop for n, stop in path if request.account in n.voters), default=0)
+            self._loans[request] = event.publish.num_lent_blocks, num_voted
+        elif isinstance(event, Finished) and event.request in self._loans:
+            num_lent, num_voted = self._loans.pop(request := event.request)
+            self._count(request, min(num_lent, request.num_cleared), num_voted)
 
     def alarms(self) -> list[Suspect | None]:
         """Close the window if it is due. An alarm that only suspends an account has no suspect."""
@@ -85,7 +90,7 @@ class Rdr:
             path = [node for node, _ in self._core.tree.match(*prefix)]
             if not (path and path[-1].is_promoted):
                 continue
-            if self._is_dispersed(prefix, path[-1], hits.by_account):
+            if self._is_dispersed(prefix, path[-1], hits):
                 alarms.append(Suspect(*prefix, _first_alike(path), "dispersion"))
             elif hammerer := self._hammerer(prefix, hits, streaks):
                 is_broad = len(path[-1].voters.keys() - {hammerer}) >= self._settings.broad_tenants
@@ -97,7 +102,7 @@ class Rdr:
         self._opened_at = now
         return alarms
 
-    def _count(self, request: Request, num_lent: int) -> None:
+    def _count(self, request: Request, num_lent: int, num_voted: int) -> None:
         length = num_blocks(request.ids)
         remainder = request.tokens[request.model.num_bytes(length) :]
         # An engine computes the last token, and so the last block of a prompt that ends with one.
@@ -107,11 +112,12 @@ class Rdr:
         if num_lent:
             hits = self._hits[request.model, head(request.ids, num_lent)]
             hits.by_account[request.account] += 1
+            hits.strangers.update([request.account] if num_voted < num_lent else [])
             hits.bare.update([(request.account, remainder)] if is_bare else [])
 
-    def _is_dispersed(self, prefix: _Prefix, node: Node, hits: Counter[str]) -> bool:
-        settings = self._settings
-        if len(hits) < settings.newcomers or len(hits) / hits.total() < settings.high_rdr:
+    def _is_dispersed(self, prefix: _Prefix, node: Node, hits: _Hits) -> bool:
+        settings, rdr = self._settings, len(hits.by_account) / hits.by_account.total()
+        if len(hits.strangers) < settings.newcomers or rdr < settings.high_rdr:
             return False
         # A launch has no past. The last window is left out too: the burst may have begun in it.
         until = self._opened_at - settings.window_seconds
@@ -124,7 +130,7 @@ class Rdr:
             if len(past) >= settings.broad_tenants:
                 return False
         regulars = [account for account in past if len(past[account]) >= settings.windows]
-        newcomers = hits.keys() - past.keys()
+        newcomers = hits.strangers - past.keys()
         if len(regulars) != 1 or len(newcomers) < settings.newcomers:
             return False
         until = self._core.clock() + settings.cooldown_seconds

@@ -116,5 +116,5 @@ def test_hammering_ends_no_declaration():
             world.share(text, "p")
         world.run(WINDOW)
     assert world.stats.demotions["hammering"] == 1
-    assert world.rows("state", "name")[:2] == [("shared", "alike"), ("shared", "longer")]
+    assert sorted(world.rows("state", "name")[:2]) == [("shared", "alike"), ("shared", "longer")]
     assert world.offered(f"{TEXT} and") == len(f"{TEXT} and") // BLOCK

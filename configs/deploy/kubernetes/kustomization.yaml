@@ -6,7 +6,7 @@ resources: [ray.yaml, detector.yaml, gateway.yaml, network.yaml]
 images:
   - name: safekv
     newName: registry.example.com/safekv
-    newTag: 0.1.0
+    newTag: 0.2.0
 configMapGenerator:
   # A change of settings gives these a new name, which restarts the pods.
   - name: safekv-detector
