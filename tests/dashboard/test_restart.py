@@ -7,8 +7,8 @@ import psutil
 import pytest
 from playwright.async_api import expect
 
-from safekv.evaluation.modelless_engine import ModellessEngine
-from safekv.evaluation.rig import BLOCK_SIZE, chat, salt, tokenizer
+from safekv.bench.harness.modelless_engine import ModellessEngine
+from safekv.bench.harness.detector import BLOCK_SIZE, chat, salt, tokenizer
 from serving_hooks.hook import Hook
 from serving_hooks.settings import HookSettings
 from tests.dashboard.steps import agree, explain
