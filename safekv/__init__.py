@@ -1,1 +1,1 @@
-"""The `safekv` command line, its settings file, and evaluation."""
+"""The `safekv` command line, its settings file, and the benchmarks."""
