@@ -79,6 +79,7 @@ async def checked(start):
 
 
 async def test_only_the_model_whose_engine_ignores_the_salt_is_closed(start, engines, caplog):
+    caplog.set_level("WARNING")
     engines["maker/small"].answer = PrefixCache()
     engines["large"].answer = PrefixCache(lambda path: False)
     gateway = await checked(start)
@@ -90,6 +91,8 @@ async def test_only_the_model_whose_engine_ignores_the_salt_is_closed(start, eng
 
 
 async def test_a_name_that_its_engine_does_not_serve_is_logged(start, engines, caplog):
+    caplog.set_level("WARNING")
+
     async def answer(request):
         status = 200 if request.method == "GET" else 404
         return web.json_response({"data": [{"id": "other"}]}, status=status)

@@ -5,6 +5,7 @@ import json
 
 from safekv.bench.harness.detector import chat, running_rig, salt
 from safekv.cli import main
+from safekv.demo import settled
 from serving_hooks.scope import Policy
 from tests.request_log.samples import CARD, write
 
@@ -31,6 +32,7 @@ async def test_it_tells_what_a_tenant_would_borrow(tmp_path, monkeypatch, capsys
             engine.serve(salt(tenant), tokens)
         borrower = salt("d", Policy.BORROWS)
         await rig.admin.until(lambda _: engine.on_offer(borrower, tokens), 120)
+        await settled(rig.admin)
         report = json.loads(await explain("--tenant", "d", "--json"))
         (answer,) = report["live"]["answers"]
         assert (answer["cause"], answer["stopped_by"]) == ("stopped", report["reason"])
