@@ -72,9 +72,11 @@ class RequestTokenizer:
         else:
             self._core.receive(peer, report)
 
-    async def run(self) -> None:
+    async def run(self, on_change: Callable[[], None]) -> None:
         while True:
-            if not await self.refresh_next():
+            if await self.refresh_next():
+                on_change()
+            else:
                 await asyncio.sleep(_POLL_SECONDS)
 
     async def refresh_next(self) -> bool:

@@ -123,7 +123,7 @@ async def run_detector(
             ingress.run(pipeline.notify),
             rules.watch(pipeline.switch_rules),
             declared.watch(switch_declared),
-            tokenizer.run(),
+            tokenizer.run(pipeline.notify),
             _keep_time(parts),
             _keep_saving(store),
             announce(),

@@ -16,6 +16,17 @@ class NoDetectorError(UserError):
     """No detector could be found, or none answered."""
 
 
+def has_pinned(status: Any) -> bool:
+    """Whether every connected engine has pinned all the shared prefixes that it has room for."""
+    connected = (engine for engine in status["engines"] if engine["connected"])
+    return all(one["has_declared"] and not one["seeding_tokens"] for one in connected)
+
+
+def has_settled(status: Any) -> bool:
+    """Whether the tiers have judged every prompt, and the engines have pinned what is shared."""
+    return has_pinned(status) and not (status["outcomes"]["waiting"] or status["open_inquiries"])
+
+
 @dataclass(frozen=True)
 class AdminClient:
     url: str

@@ -6,11 +6,10 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.resources import files
-from typing import Any
 
 import aiohttp
 
-from safekv.admin_client import AdminClient
+from safekv.admin_client import AdminClient, has_settled
 from safekv.errors import UserError
 from safekv.gateway.settings import Tenant
 from safekv.stack import Stack
@@ -91,15 +90,9 @@ async def play_demo(
 
 async def settled(admin: AdminClient, pause_seconds: float = 0.25) -> None:
     """Returns once the detector has judged all that was sent, and the engines have pinned it."""
-
-    def is_idle(status: Any) -> bool:
-        engines = (one for one in status["engines"] if one["connected"])
-        is_seeding = any(one["seeding_tokens"] or not one["has_declared"] for one in engines)
-        return not (status["outcomes"]["waiting"] or status["open_inquiries"] or is_seeding)
-
     # The engine's link sends what it has every 20 ms.
     await asyncio.sleep(pause_seconds)
-    await admin.until(is_idle, _SETTLE_SECONDS)
+    await admin.until(has_settled, _SETTLE_SECONDS)
     await asyncio.sleep(pause_seconds)
 
 

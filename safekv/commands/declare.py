@@ -9,10 +9,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from os.path import commonprefix
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
+from safekv.admin_client import has_pinned
 from safekv.commands import remote
 from safekv.commands.options import add_json
 from safekv.commands.table import print_table
@@ -191,17 +192,12 @@ def _flags(
 
 def _wait_for_engines(arguments: argparse.Namespace) -> bool:
     """Returns whether an engine has an error to show."""
-
-    def have_it(status: Any) -> bool:
-        connected = (engine for engine in status["engines"] if engine["connected"])
-        return all(one["has_declared"] and not one["seeding_tokens"] for one in connected)
-
     with suppress(TimeoutError):
-        asyncio.run(remote.client(arguments).until(have_it, _ENGINE_SECONDS))
+        asyncio.run(remote.client(arguments).until(has_pinned, _ENGINE_SECONDS))
     status = remote.get(arguments, "status")
     if not any(engine["connected"] for engine in status["engines"]):
         _say("No engine is connected. Each gets the declared prefixes when it connects.")
-    elif not have_it(status):
+    elif not has_pinned(status):
         _say("The engines are still at work. `safekv declare --list` shows when they are done.")
     errors = [(one["name"], error) for one in status["engines"] for error in one["declared_errors"]]
     for name, error in errors:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from itertools import takewhile
 from pathlib import Path
 
-from safekv.admin_client import AdminClient
+from safekv.admin_client import AdminClient, has_pinned
 from safekv.bench.harness.detector import BLOCK_SIZE, chat, tokenizer
 
 PATIENCE_SECONDS = 120
@@ -87,10 +87,7 @@ class Traffic:
         """The tiers have read all that was sent, and the engines have pinned what is shared."""
 
         def is_settled(status):
-            is_busy = status["open_inquiries"] or any(
-                one["connected"] and (one["seeding_tokens"] or not one["has_declared"])
-                for one in status["engines"]
-            )
+            is_busy = status["open_inquiries"] or not has_pinned(status)
             return sum(status["results"].values()) >= self.num_read and not is_busy
 
         await self.admin.until(is_settled, PATIENCE_SECONDS)

@@ -15,6 +15,7 @@ from detector.declaring import RequestTokenizer
 from safekv.declared_requests import MAX_HEADS, GatewayApi
 from safekv.gateway.settings import GatewaySettings
 from scheduler.declarations import Requests
+from scheduler.views.pins import pin_totals
 from serving_hooks.declared import Declarations
 from serving_hooks.scope import declaring_salt
 from serving_hooks.templates import Template
@@ -239,3 +240,17 @@ async def test_a_demotion_of_all_covers_it_after_its_tokens_change(fleet):
 def test_what_cannot_be_declared_is_refused_with_its_cause(bodies, cause):
     with pytest.raises(ValueError, match=cause):
         GatewayApi(GatewaySettings()).heads(bodies)
+
+
+async def test_new_tokens_show_as_still_to_be_seeded_from_the_moment_they_are_made(fleet):
+    fleet.run()
+    requests = Requests("agent", fleet.api.heads([chat()]))
+    fleet.core.declare(requests)
+    fleet.run()
+    running = asyncio.create_task(fleet.tokenizer.run(fleet.core.take_orders))
+    while not requests.tokens_for(fleet.model):  # noqa: ASYNC110
+        await asyncio.sleep(0.002)
+    running.cancel()
+    for engine in fleet.core.engines:
+        totals = pin_totals(fleet.core, engine)
+        assert totals["seeding_tokens"] > 0 == totals["unfit_tokens"]

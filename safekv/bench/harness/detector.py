@@ -49,12 +49,6 @@ def salt(tenant: str, policy: Policy = Policy.DETECTED) -> str:
     return derive_salt(_SECRET.encode(), f"tenant:{tenant}", policy=policy)
 
 
-def has_settled(status: Any) -> bool:
-    """Whether the tiers have judged every prompt, and the engines have pinned what is shared."""
-    is_pinned = all(one["has_declared"] and not one["seeding_tokens"] for one in status["engines"])
-    return is_pinned and not (status["outcomes"]["waiting"] or status["open_inquiries"])
-
-
 class Rig:
     addresses: Addresses
     admin: AdminClient

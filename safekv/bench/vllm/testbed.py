@@ -11,9 +11,10 @@ from contextlib import AsyncExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from safekv.admin_client import has_settled
 from safekv.bench.harness import ttft
 from safekv.bench.harness.alternatives import Routed
-from safekv.bench.harness.detector import Rig, has_settled, running_rig, tokenizer
+from safekv.bench.harness.detector import Rig, running_rig, tokenizer
 from safekv.bench.harness.testbed import Log
 from safekv.bench.harness.ttft import Sample
 from safekv.bench.vllm import server as vllm_server
