@@ -16,7 +16,7 @@ test: $(INSTALLED)
 test-vllm: $(INSTALLED)
 	tests/vllm/run.sh
 
-# A real server for each layout of KV cache, and two behind a router. About ten minutes.
+# Real servers: each layout of KV cache, each API, a router, and two models. About ten minutes.
 test-vllm-models: $(INSTALLED)
 	$(BIN)/pytest tests/vllm/models
 

@@ -26,9 +26,6 @@ Tokenize = Callable[[str, str], list[int]]
 class TenantDirectory(Protocol):
     """What the gateway's settings say of tenants. The detector itself knows only pseudonyms."""
 
-    check_account: str
-    """That of the gateway's own checks of an engine. It is no tenant."""
-
     def scope_of(self, name: str) -> Scope:
         """Raises `ValueError` with the cause."""
 

@@ -76,7 +76,6 @@ def _rows(parts: Parts, now: float, days: int) -> list[Row]:
     return [
         row | {"tenant": names.get(str(row["account"]), row["account"])}
         for row in parts.store.usage(_first_day(now, days))
-        if row["account"] != parts.tenants.check_account
     ]
 
 

@@ -18,6 +18,8 @@ from pathlib import Path
 
 import msgspec
 
+from serving_hooks.scope import CHECK_ACCOUNT
+
 logger = logging.getLogger(__name__)
 
 VERSION = 2
@@ -94,8 +96,9 @@ class SqliteStore:
         self.flush()
         rows: dict[tuple[str, ...], dict[str, object]] = {}
         with self._transaction() as database:
-            query = "SELECT * FROM usage WHERE day >= ? ORDER BY day"
-            for *key, kind, tokens in database.execute(query, [since]):
+            # Version 1 counted the gateway's checks too.
+            query = "SELECT * FROM usage WHERE day >= ? AND account != ? ORDER BY day"
+            for *key, kind, tokens in database.execute(query, [since, CHECK_ACCOUNT]):
                 names = dict(zip(("account", "day", "model"), key, strict=True))
                 rows.setdefault(tuple(key), names)[kind] = tokens
         return list(rows.values())

@@ -4,14 +4,11 @@ from contextlib import suppress
 
 from safekv.gateway.settings import GatewaySettings
 from safekv.gateway.tenants import Tenants, too_few_voters
-from safekv.gateway.upstream_check import CHECK_PSEUDONYM
 from serving_hooks.scope import Scope
 
 
 class GatewayTenants:
     """The keys file is read on each call, since `safekv keys` changes it while the service runs."""
-
-    check_account = CHECK_PSEUDONYM
 
     def __init__(self, gateway: GatewaySettings, min_tenants: int) -> None:
         self._gateway = gateway

@@ -21,7 +21,7 @@ from serving_hooks.outbox import Turn
 from serving_hooks.pins import Loan, Pins
 from serving_hooks.prefix_set import PrefixSet
 from serving_hooks.prompt import Prompt
-from serving_hooks.scope import DECLARING_ACCOUNT, VALIDATOR_ACCOUNT, Policy
+from serving_hooks.scope import CHECK_ACCOUNT, DECLARING_ACCOUNT, VALIDATOR_ACCOUNT, Policy
 from serving_hooks.seeds import Reserve, Seed
 from serving_hooks.settings import HookSettings
 from serving_hooks.vocabulary import Tokenizer, UnknownTokenizerError, Vocabulary
@@ -191,7 +191,7 @@ class Hook:
 
         Only the first call for a prompt counts, so an engine may repeat it after a preemption.
         """
-        if prompt.scope.account == VALIDATOR_ACCOUNT:
+        if prompt.scope.account in (VALIDATOR_ACCOUNT, CHECK_ACCOUNT):
             return
         with self.guard:
             # A loan counts here even if it went unused. That depends on what the cache has

@@ -14,6 +14,8 @@ from functools import lru_cache
 MIN_SECRET_BYTES = 16
 SEED_ACCOUNT, VALIDATOR_ACCOUNT, DECLARING_ACCOUNT = "0" * 32, "1" * 32, "2" * 32
 """The accounts of SafeKV's own requests, which do not count as tenants' traffic."""
+CHECK_ACCOUNT = "690843f4fa99d021fd8ed3adae891eee"
+"""Another, for the gateway's checks. Stored usage has rows under this very name."""
 SEED_SALT = f"skv1-isolated-{SEED_ACCOUNT}-{SEED_ACCOUNT}"
 """The salt of seeds. It is no secret, so engines treat a client that sends it as unsalted."""
 
@@ -61,6 +63,11 @@ def derive_salt(
 def validator_salt(secret: bytes, account: str) -> str:
     """For Tier 3's questions, which are cached apart for each account that they are about."""
     return f"skv1-{Policy.ISOLATED}-{VALIDATOR_ACCOUNT}-{_keyed_name(secret, 'scope', account)}"
+
+
+def checking_salt() -> str:
+    """For the gateway's check of an engine. It borrows nothing, so no hit on it is rightful."""
+    return f"skv1-{Policy.ISOLATED}-{CHECK_ACCOUNT}-{secrets.token_hex(16)}"
 
 
 def declaring_salt() -> str:

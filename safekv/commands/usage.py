@@ -13,7 +13,6 @@ from safekv.errors import UserError
 from safekv.gateway.names import clean_name
 from safekv.gateway.settings import GatewaySettings
 from safekv.gateway.tenants import Tenants
-from safekv.gateway.upstream_check import CHECK_PSEUDONYM
 from safekv.settings import load_settings
 
 _COUNTS = ("prompt_tokens", "own_tokens", "borrowed_tokens")
@@ -42,7 +41,6 @@ def run(arguments: argparse.Namespace) -> int:
     recorded = [
         row | {"tenant": row["tenant"] or row["account"]}
         for row in remote.get(arguments, "usage")["usage"]
-        if row["account"] != CHECK_PSEUDONYM
     ]
     if arguments.tenant is not None:
         try:

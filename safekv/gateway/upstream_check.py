@@ -15,7 +15,7 @@ from safekv.gateway.settings import Upstream
 from safekv.verification.check import Outcome, check_route
 from safekv.verification.deployment import Deployment
 from safekv.verification.probes import PROBES
-from serving_hooks.scope import Policy, derive_salt, pseudonym
+from serving_hooks.scope import checking_salt
 
 logger = logging.getLogger(__name__)
 
@@ -26,9 +26,6 @@ _MAX_ERRORS = 5
 _SHORT_WORDS = 160
 _LONG_WORDS = 3000
 """For hybrid models, whose blocks hold up to a few thousand tokens."""
-_ACCOUNT = (bytes(16), "upstream check")
-CHECK_PSEUDONYM = pseudonym(*_ACCOUNT)
-"""All probes have this account. Their scopes are random, so its name need not be secret."""
 
 
 class UpstreamCheck:
@@ -103,7 +100,7 @@ class UpstreamCheck:
         listed = await deployment.models(self._key)  # This fails while the engine is starting.
         model = self.model or listed[0]
         first, second = (
-            partial(deployment.send, self._key, model, salt=_new_salt()) for _ in range(2)
+            partial(deployment.send, self._key, model, salt=checking_salt()) for _ in range(2)
         )
         short = await check_route(PROBES[route], first, second, _SHORT_WORDS, num_rounds=1)
         if short.outcome not in ("never hits", "no counter"):
@@ -111,8 +108,3 @@ class UpstreamCheck:
         long = await check_route(PROBES[route], first, second, _LONG_WORDS, num_rounds=1)
         # The model's context may be too short for it.
         return short.outcome if long.outcome == "error" else long.outcome
-
-
-def _new_salt() -> str:
-    """An isolated scope borrows nothing, so no hit across two of them is a rightful one."""
-    return derive_salt(*_ACCOUNT, user=secrets.token_hex(), policy=Policy.ISOLATED)

@@ -12,6 +12,7 @@ from detector.state_lock import StateLock
 from detector.store import FILE_NAME, VERSION, SqliteStore, StoreError
 from safekv.cli import main
 from serving_hooks.blocks import pack_tokens
+from serving_hooks.scope import pseudonym
 from tests.scheduler.world import World
 
 WRITER = """
@@ -49,6 +50,13 @@ def test_secrets_and_usage_outlast_a_restart_and_only_their_owner_reads_them(tmp
     [row] = store.usage()
     assert (row["prompt_tokens"], row["own_tokens"], row["borrowed_tokens"]) == (20, 8, 4)
     assert stat.S_IMODE(store.path.stat().st_mode) == 0o600
+
+
+def test_the_gateways_checks_that_version_1_stored_are_no_usage(tmp_path):
+    store = SqliteStore(tmp_path)
+    for account in ("account", pseudonym(bytes(16), "upstream check")):
+        store.add_usage(account, "2026-01-01", "", (10, 4, 0))
+    assert [row["account"] for row in store.usage()] == ["account"]
 
 
 def test_changes_wait_while_the_file_is_gone(tmp_path):

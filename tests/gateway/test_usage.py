@@ -9,7 +9,6 @@ from aiohttp import web
 from safekv.cli import main
 from safekv.gateway.settings import GatewaySettings
 from safekv.gateway.tenants import Tenants
-from safekv.gateway.upstream_check import CHECK_PSEUDONYM
 
 ODD = '=SUM(1,"[red]")'
 GATEWAY = {
@@ -29,7 +28,6 @@ RECORDED = [
     (account_of("bank-web"), "2026-03-01", 100, 0, 0, "large"),
     (account_of(ODD), "2026-03-03", 3, 2, 1, "@odd"),
     (account_of("unlisted"), "2026-03-04", 6, 5, 0, ""),
-    (CHECK_PSEUDONYM, "2026-03-01", 999, 99, 0, "small"),
 ]
 
 

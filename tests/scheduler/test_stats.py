@@ -3,7 +3,7 @@ import random
 import pytest
 
 from scheduler.jobs import Result
-from serving_hooks.scope import Policy, validator_salt
+from serving_hooks.scope import Policy, checking_salt, validator_salt
 from serving_hooks.wire import Mode
 from tests.scheduler.world import BLOCK, World
 
@@ -36,9 +36,10 @@ def test_a_demoted_prompt_is_not_said_to_lack_voters():
     assert +world.stats.results == {"cleared": 1, "demoted": 1, "too_few_voters": 2}
 
 
-def test_tier_3s_questions_are_no_tenants_tokens():
+def test_tier_3s_questions_and_the_gateways_checks_are_no_tenants_tokens():
     world = World()
-    world.engines[0].serve(validator_salt(bytes(32), "a"), TEXT.encode())
+    for salt in (validator_salt(bytes(32), "a"), checking_salt()):
+        world.engines[0].serve(salt, TEXT.encode())
     world.share(TEXT, "a")
     assert (world.stats.served["requests"], world.stats.served["prompt_tokens"]) == (1, len(TEXT))
 
