@@ -13,13 +13,13 @@ from safekv.bench.harness.detector import MODEL
 from safekv.bench.harness.testbed import SimulatedTestbed
 from safekv.cli import main
 from safekv.errors import UserError
-from safekv.request_log import Renderer
+from safekv.request_log import BadRow, Renderer
 
 
 @pytest.fixture(scope="module")
 def replayed(tmp_path_factory):
     log = Log(*fleet_log.make_up(tmp_path_factory.mktemp("fleet"), 24))
-    events, testbed = log.events(Renderer(MODEL).token_ids), SimulatedTestbed()
+    (events, _), testbed = log.events(Renderer(MODEL).token_ids), SimulatedTestbed()
     samples, seed_seconds = bench_fleet.replay(testbed, events)
     arrivals = [event for event in events if isinstance(event, Arrival)]
     return arrivals, samples, testbed.engines[0].hook.counters["seed_tokens"], seed_seconds
@@ -57,7 +57,8 @@ def test_a_name_is_declared_at_its_time_and_later_turns_are_told_apart(tmp_path)
     )
     times = {"between": {"timestamp": 20}, "untimed": {}, "after all": {"timestamp": 40}}
     rows = ({"name": name, "prompt": "a", **time} for name, time in times.items())
-    assert Log(traffic, write(tmp_path / "declared.jsonl", *rows)).events(lambda _: [1]) == [
+    events, _ = Log(traffic, write(tmp_path / "declared.jsonl", *rows)).events(lambda _: [1])
+    assert events == [
         Release("untimed", [1], [{"prompt": "a"}]),
         Arrival("early", [1], is_first_turn=True),
         Release("between", [1], [{"prompt": "a"}]),
@@ -65,6 +66,21 @@ def test_a_name_is_declared_at_its_time_and_later_turns_are_told_apart(tmp_path)
     ]
     with pytest.raises(UserError, match="no first turn"):
         Log(write(traffic, {"messages": chat}), traffic)
+
+
+def test_what_the_engine_refuses_is_left_out_and_named(tmp_path):
+    def tokenize(request):
+        if request.prompt == "bad":
+            raise BadRow(request.place, "refused")
+        return [1]
+
+    rows = [{"name": text, "tenant": text, "prompt": text} for text in ("bad", "good")]
+    log = write(tmp_path / "log.jsonl", *rows)
+    events, refusals = Log(log, log).events(tokenize)
+    assert [event[0] for event in events] == ["good", "good"]
+    assert list(map(str, refusals)) == [f"{log}:1: refused"] * 2
+    with pytest.raises(UserError, match=r"takes no first turn.*:1: refused"):
+        Log(write(log, rows[0]), log).events(tokenize)
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,8 @@ from safekv.bench.texts.public import load_texts
 from safekv.declared_requests import heads
 from safekv.errors import UserError
 from safekv.estimate.traffic import Clock
-from safekv.request_log import Request, read_requests
-from safekv.request_log.declarations import Tokenize, declarations
+from safekv.request_log import BadRow, Request, read_requests
+from safekv.request_log.declarations import Tokenize, declared_tokens
 from safekv.request_log.request import Json
 
 _HEAD_CHARS = (8_000, 16_000, 24_000)
@@ -42,21 +42,38 @@ class Log:
     def __init__(self, traffic: Path, declared: Path, limit: int | None = None) -> None:
         """With a `limit`, only so many of the earliest requests are kept."""
         self._requests = sorted(_timed(traffic, untimed=inf), key=lambda one: one[0])[:limit]
-        self._rows, self._default_name = _timed(declared, untimed=-inf), declared.stem
+        self._runs: dict[str, list[tuple[float, Request]]] = {}
+        for time, row in _timed(declared, untimed=-inf):
+            self._runs.setdefault(row.name or declared.stem, []).append((time, row))
         if not any(_is_first_turn(request) for _, request in self._requests):
             raise UserError(f"{traffic} holds no first turn: every chat has a reply in it")
 
-    def events(self, tokenize: Tokenize) -> list[Arrival | Release]:
-        """A name is declared at the time of its last row, unless no request comes after that."""
-        times = {id(row): time for time, row in self._rows}
+    def events(self, tokenize: Tokenize) -> tuple[list[Arrival | Release], list[BadRow]]:
+        """A name is declared at the time of its last row, unless no request comes after that.
+
+        Also returns why the engine refused some requests and names. They are left out, since
+        they would reach no cache in service either.
+        """
         timed: list[tuple[float, Arrival | Release]] = []
-        for one in declarations([row for _, row in self._rows], tokenize, self._default_name):
-            if (time := max(times[id(row)] for row in one.rows)) <= self._requests[-1][0]:
-                timed.append((time, Release(one.name, one.token_ids, heads(one.rows))))
+        refusals: list[BadRow] = []
+        for name, runs in self._runs.items():
+            time, rows = max(time for time, _ in runs), [row for _, row in runs]
+            try:
+                if time <= self._requests[-1][0]:
+                    timed.append(
+                        (time, Release(name, declared_tokens(rows, tokenize), heads(rows)))
+                    )
+            except BadRow as refusal:
+                refusals.append(refusal)
         for time, request in self._requests:
             tenant = request.tenant or f"row {request.id}"
-            timed.append((time, Arrival(tenant, tokenize(request), _is_first_turn(request))))
-        return [event for _, event in sorted(timed, key=lambda one: one[0])]
+            try:
+                timed.append((time, Arrival(tenant, tokenize(request), _is_first_turn(request))))
+            except BadRow as refusal:
+                refusals.append(refusal)
+        if not any(isinstance(event, Arrival) and event.is_first_turn for _, event in timed):
+            raise UserError(f"the engine takes no first turn of the log; {refusals[-1]}")
+        return [event for _, event in sorted(timed, key=lambda one: one[0])], refusals
 
 
 def make_up(folder: Path, num_requests: int) -> tuple[Path, Path]:

@@ -63,7 +63,9 @@ def measure(arguments: argparse.Namespace) -> dict[str, Any]:
     with starting_vllm(*_OPTIONS, *template) as testbed:
         testbed.connect()
         _say("Turning the requests into tokens")
-        events = log.events(Engine(testbed.server.url).token_ids)
+        events, refusals = log.events(Engine(testbed.server.url).token_ids)
+        for refusal in refusals:
+            _say(f"Left out {refusal}")
         samples, seed_seconds = replay(testbed, events)
         [engine] = testbed.status()["engines"]
     arrivals = [event for event in events if isinstance(event, Arrival)]
@@ -71,6 +73,7 @@ def measure(arguments: argparse.Namespace) -> dict[str, Any]:
         "log": str(arguments.log or "made up"),
         "engine": "vLLM on a CPU, with one small layer of random weights",
         "declarations": len(events) - len(arrivals),
+        "refused": len(refusals),
         **summarise(arrivals, samples, engine["counters"].get("seed_tokens", 0), seed_seconds),
     }
     result["gates"]["every_declaration_was_pinned"] = not (

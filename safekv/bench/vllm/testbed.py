@@ -69,7 +69,7 @@ class VllmTestbed:
         self.wait()
 
     def stop_pinning(self) -> None:
-        """It takes effect in an engine that runs `vllm_unpinned.SafeKVScheduler`."""
+        """It takes effect in an engine that runs `unpinned.SafeKVScheduler`."""
         self._switch.touch()
 
     def status(self) -> Any:
