@@ -14,11 +14,11 @@ from pydantic import Field
 from configs.section import Section
 from detector.controls import read_query
 from detector.parts import Parts
+from detector.spreadsheet import text_cell
 from detector.store import USAGE_COLUMNS
 
 PERIOD_DAYS = (1, 7, 30)
 MAX_LISTED = 100
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 Row = dict[str, Any]
 
@@ -64,8 +64,7 @@ def as_csv(rows: Iterable[Row]) -> str:
     writer = csv.writer(out := io.StringIO())
     writer.writerow(("day", "tenant", "model", *USAGE_COLUMNS))
     for row in rows:
-        # A spreadsheet would run such a name as a formula.
-        names = ("'" * row[k].startswith(_FORMULA_STARTS) + row[k] for k in ("tenant", "model"))
+        names = text_cell(row["tenant"]), text_cell(row["model"])
         writer.writerow((row["day"], *names, *(row[column] for column in USAGE_COLUMNS)))
     return f"\ufeff{out.getvalue()}"
 

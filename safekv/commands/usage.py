@@ -7,6 +7,7 @@ import sys
 from datetime import date
 from typing import Any
 
+from detector.spreadsheet import text_cell
 from safekv.commands import remote
 from safekv.commands.table import print_table
 from safekv.errors import UserError
@@ -18,7 +19,6 @@ from safekv.settings import load_settings
 _COUNTS = ("prompt_tokens", "own_tokens", "borrowed_tokens")
 _COLUMNS = ("day", "tenant", *_COUNTS, "model")
 """New columns come last, for scripts that read the CSV by position."""
-_FORMULA_STARTS = ("=", "+", "-", "@")
 
 Row = dict[str, Any]
 
@@ -80,9 +80,7 @@ def _print_csv(rows: list[Row]) -> None:
     writer = csv.DictWriter(sys.stdout, _COLUMNS, lineterminator="\n")
     writer.writeheader()
     for row in rows:
-        # A spreadsheet would run such a name as a formula.
-        risky = [key for key in ("tenant", "model") if row[key].startswith(_FORMULA_STARTS)]
-        writer.writerow(row | {key: f"'{row[key]}" for key in risky})
+        writer.writerow(row | {key: text_cell(row[key]) for key in ("tenant", "model")})
 
 
 def _print_table(rows: list[Row]) -> None:
