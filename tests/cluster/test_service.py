@@ -175,6 +175,9 @@ async def test_a_hundred_reloads_give_no_verdict_from_a_mix(rig, rules):
     engine, draw, sent = rig.engines[0], random.Random(0), []
     # It ends a sentence, since the guard withholds the whole of the one that holds a word.
     filler = "and a good many other things that are of no great interest to the shop or its staff."
+    # The first prompt, too, must meet one of the two sets. Earlier rules would rightly clear it.
+    rules.forbid("pears")
+    await rig.admin.post("rules/reload")
     for number in range(100):
         first, second = draw.sample(["apples", "pears"], 2)
         head = f"List {number} of the goods on the shelves has {first}"
